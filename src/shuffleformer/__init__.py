@@ -1,0 +1,39 @@
+"""ShuffleFormer: importing this package registers its models with timm.
+
+The names in `__all__` are the public interface; the submodules may change between releases.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import shuffleformer.models.variants  # noqa: F401
+from shuffleformer.errors import UserError
+from shuffleformer.models.mixers import ShuffleMixing
+
+if TYPE_CHECKING:
+    from shuffleformer.inference.cost import info
+    from shuffleformer.inference.evaluation import evaluate
+    from shuffleformer.inference.predictor import load, predict
+    from shuffleformer.training.launch import train
+
+__version__ = "0.1.0"
+__all__ = ["ShuffleMixing", "UserError", "evaluate", "info", "load", "predict", "train"]
+
+# Imported on first use, so that users of the backbone alone do not pay for the workflows.
+_WORKFLOWS = {
+    "evaluate": "inference.evaluation",
+    "info": "inference.cost",
+    "load": "inference.predictor",
+    "predict": "inference.predictor",
+    "train": "training.launch",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _WORKFLOWS:
+        raise AttributeError(f"module 'shuffleformer' has no attribute '{name}'")
+    return getattr(import_module(f"shuffleformer.{_WORKFLOWS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,32 @@
+"""The one exception that means "the input is wrong", and help with wording it."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class UserError(ValueError):
+    """A mistake in the arguments or files. The message names the cause and the fix."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error, or nothing if no known word is close."""
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean '{close[0]}'?" if close else ""
+
+
+def some_of(items: Sequence[object], limit: int = 5) -> str:
+    """The first few items, so that a message stays short whatever the data's size."""
+    shown = ", ".join(str(item) for item in items[:limit])
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"
+
+
+def check_choice(name: str, value: str, choices: Iterable[str]) -> None:
+    if value not in choices:
+        raise UserError(f"{name} must be one of {', '.join(choices)}, not '{value}'.")
+
+
+def check_format_version(source: object, found: object, newest: int) -> None:
+    if found not in range(1, newest + 1):
+        raise UserError(
+            f"{source} has format version {found}; this release reads up to {newest}. Upgrade shuffleformer."
+        )

@@ -1,0 +1,31 @@
+"""Any timm model by name, with errors that a user can act on."""
+
+from typing import Any
+
+import timm
+from timm.models import get_pretrained_cfg, split_model_name_tag
+from torch import nn
+
+from shuffleformer.errors import UserError, did_you_mean
+
+
+def check_model_name(name: str) -> None:
+    architecture, tag = split_model_name_tag(name)
+    if not timm.is_model(architecture):
+        raise UserError(f"'{name}' is neither a folder nor a timm model.{did_you_mean(name, timm.list_models())}")
+    tagged = timm.list_models(f"{architecture}.*", include_tags=True)
+    if tag and name not in tagged:
+        raise UserError(f"timm has no weights named '{name}'.{did_you_mean(name, tagged)}")
+
+
+def has_fixed_size(architecture: str) -> bool:
+    """Whether the model, like ViT and Swin, is built for one image size and takes `img_size`."""
+    return bool(getattr(get_pretrained_cfg(architecture), "fixed_input_size", False))
+
+
+def create_model(name: str, **arguments: Any) -> nn.Module:
+    check_model_name(name)
+    try:
+        return timm.create_model(name, **arguments)
+    except (TypeError, AssertionError) as error:
+        raise UserError(f"{name} cannot be built with these settings: {error}") from error

@@ -1,0 +1,1 @@
+"""Tensor functions: each fast form beside the literal one that it equals."""
