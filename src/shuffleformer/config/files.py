@@ -1,0 +1,42 @@
+"""Settings as YAML: a user's --config file, and a run's config.yaml, which is one too."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from shuffleformer.config.settings import TrainConfig
+from shuffleformer.errors import UserError, check_format_version
+
+RUN_FORMAT_VERSION = 1
+
+
+def read_config(path: Path) -> TrainConfig:
+    try:
+        text = path.read_bytes()
+        values, tree = yaml.safe_load(text), yaml.compose(text, yaml.SafeLoader)
+    except OSError as error:
+        raise UserError(f"Cannot read the config file {path}: {error.strerror}.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if values is None:
+        return TrainConfig()
+    if not isinstance(values, dict) or tree is None:
+        raise UserError(f"{path} should hold one 'setting: value' per line, with a space after the colon.")
+    names = [_setting_name(key.value) for key, _ in tree.value]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise UserError(f"{path} sets '{repeated[0]}' twice. Keep one.")
+    check_format_version(path, values.pop("format_version", RUN_FORMAT_VERSION), RUN_FORMAT_VERSION)
+    try:
+        return TrainConfig.of({_setting_name(key): value for key, value in values.items() if value is not None})
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def _setting_name(key: Any) -> str:
+    return str(key).lstrip("-").replace("-", "_")
+
+
+def to_yaml(config: TrainConfig) -> str:
+    values = {"format_version": RUN_FORMAT_VERSION} | config.model_dump(mode="json")
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, default_flow_style=None)

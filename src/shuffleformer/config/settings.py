@@ -1,0 +1,181 @@
+"""Every setting of a training run. The flags, the keys of a config file and `train`'s arguments all come from here."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+
+from shuffleformer.errors import UserError, did_you_mean
+
+
+def _height_and_width(value: Any) -> Any:
+    text = " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    sides = re.split(r"[\sxX×]+", text.strip())
+    if len(sides) not in (1, 2):
+        raise ValueError("give one side, or height and width")
+    return sides[0], sides[-1]
+
+
+Size = Annotated[tuple[Annotated[int, Field(ge=8, le=8192)], ...], BeforeValidator(_height_and_width)]
+Share = Annotated[float, Field(ge=0, le=1)]
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+Amount = Annotated[float, Field(ge=0)]
+Name = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
+
+MODEL_ARGUMENTS = ("mixer", "kernel_size", "alpha", "norm", "residual", "ls_init_value")
+
+
+class TrainConfig(BaseModel):
+    """A field's default is the neutral value, which holds where neither the user nor the recipe gives one."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    data: Path | None = None
+    """The folder of images."""
+    out: Path | None = None
+    """The run folder to create."""
+    task: Literal["classify"] = "classify"
+    """What to learn."""
+    recipe: Literal["default", "finetune", "imagenet"] = "default"
+    """Fills in every setting that you leave out. Starting from trained weights, the default is finetune."""
+    model: Name = "shuffleformer_minute"
+    """A timm name. With a tag, as in resnet18.a1_in1k, it starts from those weights."""
+    init: Name | None = None
+    """Fine-tune this model: a run folder, a model folder, hf-hub:OWNER/NAME or a pretrained timm name."""
+    num_classes: Annotated[int, Field(ge=2)] | None = None
+    """The number of classes, if it should be checked against the data."""
+    val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """The share of the images to hold out where the data has no validation split."""
+
+    epochs: PositiveInt | None = None
+    """Passes over the data."""
+    steps: PositiveInt | None = None
+    """Optimiser steps, instead of --epochs."""
+    eval_every: PositiveInt | None = None
+    """Steps between evaluations."""
+    batch_size: PositiveInt = 64
+    """Images per optimiser step."""
+    accumulate: PositiveInt = 1
+    """Work through each batch in this many parts, to save memory."""
+    image_size: Size = (224, 224)
+    """One side, or height and width."""
+    half_size_share: BelowOne = 0
+    """The share of the run, at its start, that trains at half the image size."""
+
+    optimizer: Literal["muon", "adamw"] = "adamw"
+    """Muon updates the weight matrices and leaves the rest to AdamW."""
+    lr: Annotated[float, Field(gt=0)] = 1e-3
+    """The peak learning rate."""
+    schedule: Literal["cosine", "linear"] = "cosine"
+    """How the learning rate falls after the warm-up."""
+    warmup_epochs: Amount = 0
+    """The length of the linear warm-up."""
+    warmup_lr: Amount = 0
+    """The learning rate at the start."""
+    min_lr: Amount = 0
+    """The learning rate at the end."""
+    weight_decay: Amount = 0.05
+    """Decoupled decay, on all but one-dimensional parameters."""
+    betas: tuple[BelowOne, BelowOne] = (0.9, 0.999)
+    """AdamW's betas. The first is also Muon's momentum."""
+    muon_refresh: PositiveInt = 1
+    """Steps between recomputations of Muon's whitening matrices; 1 is plain Muon."""
+    ema: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Evaluate and save a moving average of the weights with this decay, such as 0.999."""
+    class_weights: str | None = None
+    """Weights in the loss: balanced, sqrt (its square root), or by name, as in "cat=1,dog=3"."""
+
+    flip: bool = True
+    """Mirror images at random. Switch it off for text."""
+    crop: bool = True
+    """Crop images. With --no-crop the whole image is resized, in evaluation and prediction too."""
+    crop_area: Annotated[float, Field(gt=0, le=1)] = 0.08
+    """The least share of an image that a random crop covers."""
+    eval_crop: Annotated[float, Field(gt=0, le=1)] = 0.875
+    """The share of the short side that evaluation and prediction see."""
+    jitter: Share = 0
+    """The strength of random brightness and contrast."""
+    rand_augment: str | None = None
+    """A timm RandAugment policy, such as rand-m9-mstd0.5-inc1, or "none"."""
+    mixup: Amount = 0
+    """Mixup's alpha; 0 is off."""
+    cutmix: Amount = 0
+    """CutMix's alpha; 0 is off."""
+    erase: Share = 0
+    """The chance that a random patch of an image becomes noise."""
+    smoothing: BelowOne = 0
+    """Label smoothing."""
+
+    mixer: Literal["shuffle", "dwconv", "pool", "shift"] | None = None
+    """ShuffleFormer's token mixer."""
+    kernel_size: PositiveInt | None = None
+    """The mixer's kernel size, odd. The paper's is 5."""
+    alpha: PositiveInt | None = None
+    """The shuffle factor. The paper's is 2."""
+    norm: Literal["layer", "batch", "rms"] | None = None
+    """ShuffleFormer's normalisation."""
+    residual: Literal["pre", "post", "b2t"] | None = None
+    """Where the norms and residual connections sit."""
+    ls_init_value: Amount | None = None
+    """Switch LayerScale on, starting from this value."""
+    drop_path: BelowOne | None = None
+    """The stochastic depth rate, instead of the model's own."""
+
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Fixes the weights, the order, the augmentation and the held-out split."""
+    device: str = "auto"
+    """auto, cpu, mps, cuda or cuda:N."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """auto is bf16 where the device has it natively."""
+    workers: NonNegativeInt | None = None
+    """Processes that load images."""
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            config = cls.model_validate(values)
+        except ValidationError as error:
+            raise UserError(explain(error)) from None
+        if config.epochs and config.steps:
+            raise UserError("Give --epochs or --steps, not both.")
+        return config
+
+    def given(self) -> dict[str, Any]:
+        """The values that were set, as opposed to left neutral."""
+        return self.model_dump(exclude_unset=True)
+
+    def with_defaults(self, **defaults: Any) -> Self:
+        """This config, with `defaults` wherever nothing was set."""
+        if self.epochs or self.steps:
+            defaults = {name: value for name, value in defaults.items() if name not in ("epochs", "steps")}
+        elif "epochs" in defaults or "steps" in defaults:
+            return self.of(defaults | self.model_dump(exclude_unset=True, exclude={"epochs", "steps"}))
+        return self.of(defaults | self.given())
+
+    def model_arguments(self) -> dict[str, Any]:
+        return self.model_dump(include=set(MODEL_ARGUMENTS), exclude_none=True)
+
+    def half_size(self) -> tuple[int, ...]:
+        return tuple(side // 2 for side in self.image_size)
+
+    def steps_per_epoch(self, images: int) -> int:
+        return -(-images // self.batch_size)
+
+    def total_steps(self, images: int) -> int:
+        return self.steps or (self.epochs or 1) * self.steps_per_epoch(images)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def explain(error: ValidationError) -> str:
+    """The first problem, in one line."""
+    problem = error.errors()[0]
+    name = str(problem["loc"][0])
+    if problem["type"] == "extra_forbidden":
+        return f"There is no setting '{name}'.{did_you_mean(name, TrainConfig.model_fields)}"
+    reason = problem["msg"].replace("Input", "it").removeprefix("Value error, ")
+    return f"{flag(name)} cannot be {problem['input']!r}: {reason}."

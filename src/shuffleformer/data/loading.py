@@ -1,0 +1,91 @@
+"""Batches from files, in worker processes if asked. An unreadable file is reported with its batch, never replaced."""
+
+import os
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, default_collate
+
+from shuffleformer.data.images import UnreadableImage
+
+Key = TypeVar("Key")
+
+
+@dataclass
+class Batch(Generic[Key]):
+    """`tensors` stacks what was read for `keys`, and is empty if nothing could be."""
+
+    keys: list[Key]
+    tensors: Sequence[Tensor]
+    unreadable: list[str]
+
+
+class _BatchReader(Dataset[Batch[Key]]):
+    def __init__(self, read: Callable[[Key], tuple[Any, ...]]) -> None:
+        self._read = read
+
+    def __getitem__(self, keys: Iterable[Key]) -> Batch[Key]:
+        kept, rows, unreadable = [], [], []
+        for key in keys:
+            try:
+                rows.append(self._read(key))
+                kept.append(key)
+            except UnreadableImage as problem:
+                unreadable.append(str(problem))
+        return Batch(kept, default_collate(rows) if rows else (), unreadable)
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _leave_process_group(_worker: int) -> None:
+    """Ctrl-C then reaches only the main process, which can save its state and stop the workers in order."""
+    if hasattr(os, "setpgid"):
+        os.setpgid(0, 0)
+
+
+def load_batches(
+    read: Callable[[Key], tuple[Any, ...]], batches: Iterable[Sequence[Key]], workers: int
+) -> Iterator[Batch[Key]]:
+    loader = DataLoader(
+        _BatchReader(read),
+        batch_size=None,
+        sampler=batches,
+        num_workers=workers,
+        collate_fn=_unchanged,
+        worker_init_fn=_leave_process_group,
+        generator=torch.Generator(),  # or the loader would draw from the caller's random stream
+    )
+    return iter(loader)
+
+
+def in_order(count: int, batch_size: int) -> list[range]:
+    return [range(start, min(start + batch_size, count)) for start in range(0, count, batch_size)]
+
+
+def shuffled(count: int, batch_size: int, seed: int, steps: range) -> Iterator[tuple[int, list[int]]]:
+    """Each step with its images. It depends on the seed alone, so a run can start anywhere without reading.
+
+    An epoch shows every image, and fills its last batch from its first.
+    """
+    per_epoch = -(-count // batch_size)
+    for step in steps:
+        epoch, position = divmod(step, per_epoch)
+        if position == 0 or step == steps.start:
+            order = np.resize(np.random.default_rng([seed, epoch]).permutation(count), (per_epoch, batch_size))
+        yield step, order[position].tolist()
+
+
+def seed_host(*key: int) -> int:
+    """Seed the global CPU generators, which timm's and torchvision's transforms draw from."""
+    seed = int(np.random.SeedSequence(key).generate_state(1, np.uint64)[0])
+    random.seed(seed)
+    np.random.seed(divmod(seed, 2**32))
+    torch.default_generator.manual_seed(seed)
+    return seed

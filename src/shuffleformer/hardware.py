@@ -1,0 +1,78 @@
+"""Which device and number format to compute in."""
+
+import ctypes
+import os
+import platform
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from shuffleformer.errors import UserError, check_choice
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def has_native_bf16(device: torch.device) -> bool:
+    """Emulated bf16 is tens of times slower than fp32, so only real support counts."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0) or torch.version.hip is not None
+    # The first asks the processor; the second obeys ONEDNN_MAX_CPU_ISA.
+    return (
+        device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+def _choose_device(name: str) -> torch.device:
+    present = [f"cuda:{i}" for i in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
+    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+    if name == "auto":
+        return torch.device(present[0])
+    if name not in present and f"{name}:0" not in present:
+        raise UserError(f"There is no device '{name}' on this machine. Choose from: auto, {', '.join(present)}.")
+    return torch.device(name)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str
+
+    @classmethod
+    def choose(cls, device: str = "auto", precision: str = "auto") -> Self:
+        check_choice("precision", precision, ("auto", *DTYPES))
+        chosen = _choose_device(str(device))
+        if precision == "auto":
+            precision = "bf16" if has_native_bf16(chosen) else "fp16" if chosen.type == "cuda" else "fp32"
+        return cls(chosen, precision)
+
+    def __str__(self) -> str:
+        return f"{self.device} in {self.precision}"
+
+    def autocast(self) -> torch.autocast:
+        reduced = self.precision != "fp32"
+        return torch.autocast(self.device.type, DTYPES[self.precision] if reduced else None, enabled=reduced)
+
+    def place(self, network: nn.Module) -> nn.Module:
+        return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def infer(self, network: nn.Module, images: Tensor) -> Tensor:
+        with torch.no_grad(), self.autocast():
+            return network(images).float()
+
+    def default_workers(self) -> int:
+        """Loader processes. On a CPU they compete with the model for cores, so they get only a share."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        if platform.system() != "Linux":
+            return 0  # elsewhere each worker starts a new interpreter, which reruns an unguarded script
+        return min(cores // 4, 4) if self.device.type == "cpu" else min(cores - 1, 16)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning large tensors to the system, only to fault their pages in again next step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(mmap_threshold, 2**27)

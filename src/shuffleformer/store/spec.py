@@ -1,0 +1,85 @@
+"""Everything about a model but its weights, and its form as timm's config.json."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, JsonValue, field_validator
+from timm import is_model
+from timm.data import ImageNetInfo, infer_imagenet_subset
+from torch import nn
+
+from shuffleformer.data.preprocessing import Preprocessing
+from shuffleformer.errors import check_format_version
+from shuffleformer.models.factory import create_model, has_fixed_size
+
+FORMAT_VERSION = 1
+MAX_CLASSES = 1_000_000
+
+# These would have timm read other files, possibly pickled ones, or build something else.
+_LOADER_ARGUMENTS = ("pretrained", "checkpoint", "cache_dir", "model_name", "pruned", "features_only", "device")
+
+
+class ModelSpec(BaseModel, frozen=True):
+    task: Literal["classify"] = "classify"
+    architecture: str
+    arguments: dict[str, JsonValue] = {}
+    classes: list[str]
+    preprocessing: Preprocessing
+    held_out: dict[str, str] = {}
+
+    @field_validator("architecture")
+    @classmethod
+    def _is_registered(cls, name: str) -> str:
+        if not is_model(name) or ":" in name:
+            raise ValueError(f"'{name}' is not a model that this timm knows")
+        return name
+
+    @field_validator("arguments")
+    @classmethod
+    def _only_shape_the_model(cls, arguments: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if refused := [name for name in arguments if name.startswith(_LOADER_ARGUMENTS)]:
+            raise ValueError(f"'{refused[0]}' is not allowed in model_args")
+        return {name: value for name, value in arguments.items() if name != "num_classes"}
+
+    def build(self, **extra: Any) -> nn.Module:
+        """The network, with random weights unless `extra` asks timm for others."""
+        return create_model(self.architecture, **({"num_classes": len(self.classes)} | self.arguments | extra))
+
+    def to_config(self, network: nn.Module) -> dict[str, Any]:
+        timm_defaults: Any = network.pretrained_cfg
+        layers = {key: timm_defaults.get(key) for key in ("first_conv", "classifier", "fixed_input_size")}
+        return {
+            "architecture": self.architecture,
+            "num_classes": len(self.classes),
+            "label_names": self.classes,
+            "model_args": self.arguments,
+            "pretrained_cfg": self.preprocessing.model_dump() | layers,
+            "shuffleformer": {"format_version": FORMAT_VERSION, "task": self.task, "held_out": self.held_out},
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], source: str) -> Self:
+        """Reads our config.json, and that of any other classifier in timm's format."""
+        ours = dict(config.get("shuffleformer", {"format_version": FORMAT_VERSION}))
+        check_format_version(source, ours.pop("format_version"), FORMAT_VERSION)
+        preprocessing = Preprocessing(**{k: v for k, v in config["pretrained_cfg"].items() if v is not None})
+        arguments = dict(config.get("model_args") or {})
+        if has_fixed_size(config["architecture"]):
+            arguments.setdefault("img_size", list(preprocessing.input_size[1:]))
+        return cls(
+            architecture=config["architecture"],
+            arguments=arguments,
+            classes=_class_names(config),
+            preprocessing=preprocessing,
+            **ours,
+        )
+
+
+def _class_names(config: dict[str, Any]) -> list[str]:
+    count, names = config["num_classes"], config.get("label_names") or config["pretrained_cfg"].get("label_names")
+    if not 0 <= count <= MAX_CLASSES or (isinstance(names, list) and len(names) != count):
+        raise ValueError(f"num_classes is {count}, which is out of range or not the number of label_names")
+    if isinstance(names, list):
+        return [str(name) for name in names]
+    if not names and (subset := infer_imagenet_subset({"num_classes": count})):
+        return ImageNetInfo(subset).label_names()
+    return [str((names or {}).get(str(index), index)) for index in range(count)]

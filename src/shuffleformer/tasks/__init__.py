@@ -1,0 +1,1 @@
+"""Each task gives its data, model, loss, metrics and predictions."""

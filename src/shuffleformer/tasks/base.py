@@ -1,0 +1,102 @@
+"""What the loop and the commands ask of a task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor, nn
+
+from shuffleformer.config.settings import TrainConfig
+from shuffleformer.data.examples import Examples
+from shuffleformer.data.images import ImageSource
+from shuffleformer.errors import UserError
+from shuffleformer.hardware import Hardware
+from shuffleformer.store.spec import ModelSpec
+from shuffleformer.tasks.weights import class_weights
+
+Metrics = dict[str, Any]
+Prediction = dict[str, Any]
+OnUnreadable = Callable[[str], None]
+
+
+class NotFinite(UserError):
+    """The model's numbers have overflowed."""
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    train: Examples[Any]
+    val: Examples[Any]
+    classes: list[str]
+    class_counts: np.ndarray
+    held_out: dict[str, str]
+
+
+class Training(ABC):
+    """Turns training data into batches and a loss for the model that `spec` describes."""
+
+    def __init__(self, config: TrainConfig, data: TrainingData, spec: ModelSpec) -> None:
+        self.config, self.data, self.spec = config, data, spec
+        self.class_weights = class_weights(config.class_weights, data.classes, data.class_counts)
+
+    @staticmethod
+    @abstractmethod
+    def read_data(root: Path, config: TrainConfig) -> TrainingData:
+        """Find and check the data. The recipe has not been applied yet."""
+
+    @staticmethod
+    @abstractmethod
+    def spec_fields(config: TrainConfig) -> dict[str, Any]:
+        """The fields of the model's spec that depend on the task. `preprocessing` holds only changes."""
+
+    @abstractmethod
+    def read(self, index: int, size: tuple[int, ...]) -> tuple[Tensor, Any]:
+        """One augmented uint8 image and its target. It runs in the loader's workers."""
+
+    @abstractmethod
+    def prepare(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """A batch on the device, as the network and the loss take it."""
+
+    @abstractmethod
+    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """A mean over images, so that the parts of an accumulated batch add up to the whole."""
+
+
+class Inference(ABC):
+    """Scores and applies a network."""
+
+    score: ClassVar[str]
+    """The metric that picks the best model."""
+
+    def __init__(self, spec: ModelSpec, network: nn.Module, hardware: Hardware, workers: int) -> None:
+        self.spec, self.network, self.hardware, self.workers = spec, network, hardware, workers
+
+    def logits(self, images: Tensor) -> Tensor:
+        logits = self.hardware.infer(self.network, self.spec.preprocessing.normalize(images.to(self.hardware.device)))
+        if not logits.sum().isfinite():
+            raise NotFinite(
+                "The model's output is not finite. Try --precision fp32; if it stays so, its training diverged."
+            )
+        return logits
+
+    @abstractmethod
+    def find_examples(self, root: Path, split: str) -> Examples[Any]:
+        """The part of the data to score, labelled with this model's classes."""
+
+    @abstractmethod
+    def evaluate(self, examples: Examples[Any], on_unreadable: OnUnreadable, silent: bool = False) -> Metrics: ...
+
+    @abstractmethod
+    def predict(self, sources: Sequence[ImageSource], on_unreadable: OnUnreadable) -> Iterator[tuple[int, Prediction]]:
+        """The position and prediction of each readable source, in order."""
+
+    @abstractmethod
+    def save(self, predictions: Iterator[Prediction], paths: Sequence[str], out: Path | None) -> list[Prediction]:
+        """Write the predictions for `paths` under `out`, and return them as JSON values."""
+
+
+def percent(part: float, whole: float) -> float | None:
+    return 100 * float(part) / float(whole) if whole else None

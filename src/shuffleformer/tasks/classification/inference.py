@@ -1,0 +1,129 @@
+"""Scoring a classifier, and naming images with it."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from shuffleformer.console import Meter, say
+from shuffleformer.data.class_folders import has_splits, label_by_name, list_classes
+from shuffleformer.data.examples import Examples
+from shuffleformer.data.images import ImageSource, read_image
+from shuffleformer.data.loading import in_order, load_batches
+from shuffleformer.data.preprocessing import Preprocessing
+from shuffleformer.data.splits import find_split, missing_split, split_kind
+from shuffleformer.data.wordnet import describe, match_words
+from shuffleformer.errors import UserError
+from shuffleformer.store.atomic import write_file
+from shuffleformer.tasks.base import Inference, Metrics, OnUnreadable, Prediction, percent
+
+TOP = 5
+
+
+def _read(sources: Sequence[ImageSource], preprocessing: Preprocessing, index: int) -> tuple[Tensor]:
+    return (preprocessing.resize_and_crop(read_image(sources[index])),)
+
+
+class ClassifierInference(Inference):
+    score = "top1"
+
+    def find_examples(self, root: Path, split: str) -> Examples[int]:
+        if not has_splits(root):
+            examples = self._label(root)
+            return (split_kind(split) != "train" and examples.held_out_part(self.spec.held_out)) or examples
+        if folder := find_split(root, split):
+            return self._label(folder)
+        train = find_split(root, "train") if self.spec.held_out and split_kind(split) == "val" else None
+        if train and (held_out := self._label(train).held_out_part(self.spec.held_out)):
+            return held_out
+        raise missing_split(root, split)
+
+    def _label(self, folder: Path) -> Examples[int]:
+        images = list_classes(folder)
+        indices = {name: index for index, name in enumerate(self.spec.classes)}
+        return label_by_name(folder, images, match_words(images, self.spec.classes) | indices, "the model")
+
+    def _batches(
+        self, sources: Sequence[ImageSource], on_unreadable: OnUnreadable
+    ) -> Iterator[tuple[list[int], Tensor]]:
+        _, height, width = self.spec.preprocessing.input_size
+        pixels_per_batch = 2**19 if self.hardware.device.type == "cpu" else 2**22
+        batches = in_order(len(sources), min(max(pixels_per_batch // (height * width), 1), 256))
+        read = partial(_read, sources, self.spec.preprocessing)
+        for batch in load_batches(read, batches, self.workers if len(batches) > 1 else 0):
+            for problem in batch.unreadable:
+                on_unreadable(problem)
+            if batch.keys:
+                yield batch.keys, self.logits(batch.tensors[0]).cpu()
+
+    def evaluate(self, examples: Examples[int], on_unreadable: OnUnreadable, silent: bool = False) -> Metrics:
+        labels: list[int] = []
+        rankings = []
+        with Meter("evaluating", len(examples), silent=silent) as meter:
+            for positions, logits in self._batches(examples.paths, on_unreadable):
+                labels += [examples.labels[i] for i in positions]
+                rankings += logits.topk(min(TOP, logits.shape[1])).indices.tolist()
+                meter.advance(len(positions), len(positions))
+        if not labels:
+            raise UserError(f"None of the images to score in {examples.root} can be read.")
+        return classification_metrics(np.array(labels), np.array(rankings), self.spec.classes)
+
+    @cached_property
+    def _names(self) -> list[dict[str, str]]:
+        words = describe(self.spec.classes)
+        return [{"label": name} | ({"description": words[name]} if name in words else {}) for name in self.spec.classes]
+
+    def predict(self, sources: Sequence[ImageSource], on_unreadable: OnUnreadable) -> Iterator[tuple[int, Prediction]]:
+        for positions, logits in self._batches(sources, on_unreadable):
+            best = logits.softmax(1).topk(min(TOP, logits.shape[1]))
+            for position, scores, indices in zip(positions, best.values.tolist(), best.indices.tolist(), strict=True):
+                yield position, {"top": [self._names[i] | {"score": s} for i, s in zip(indices, scores, strict=True)]}
+
+    def save(self, predictions: Iterator[Prediction], paths: Sequence[str], out: Path | None) -> list[Prediction]:
+        results = list(predictions)
+        if out and results:
+            write_file(out / "predictions.csv", _to_csv(results))
+            say(f"Wrote {out / 'predictions.csv'}")
+        return results
+
+
+def classification_metrics(labels: np.ndarray, rankings: np.ndarray, classes: list[str]) -> Metrics:
+    """`rankings` is (N, k), best guess first. Classes that were neither present nor guessed are left out."""
+    hits = rankings == labels[:, None]
+    present, guessed, right = (
+        np.bincount(x, minlength=len(classes)) for x in (labels, rankings[:, 0], labels[hits[:, 0]])
+    )
+    metrics: Metrics = {"samples": len(labels), "top1": percent(right.sum(), len(labels))}
+    if len(classes) > TOP:
+        metrics["top5"] = percent(hits.sum(), len(labels))
+    metrics["per_class"] = {
+        classes[i]: {
+            "precision": percent(right[i], guessed[i]) or 0.0,
+            "recall": percent(right[i], present[i]) or 0.0,
+            "f1": percent(2 * right[i], present[i] + guessed[i]),
+            "samples": int(present[i]),
+        }
+        for i in np.flatnonzero(present + guessed)
+    }
+    return metrics
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula; a leading apostrophe keeps it text."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r")) else cell
+
+
+def _to_csv(predictions: list[Prediction]) -> bytes:
+    described = any("description" in prediction["top"][0] for prediction in predictions)
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["path", "label", "score"] + ["description"] * described)
+    for prediction in predictions:
+        best = prediction["top"][0]
+        row = [_as_text(prediction["path"]), _as_text(best["label"]), f"{best['score']:.6f}"]
+        writer.writerow(row + [best.get("description", "")] * described)
+    return text.getvalue().encode(errors="backslashreplace")

@@ -1,0 +1,73 @@
+import tarfile
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import QUICK, SMALL, write_splits
+from hypothesis import settings
+from timm.models import register_model
+
+import shuffleformer
+from shuffleformer.cli.app import main
+from shuffleformer.models import variants
+
+settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+PACKS = Path(__file__).parents[2] / "shared" / "data"
+
+
+def shuffleformer_test(pretrained=False, **kwargs):
+    return variants._create(SMALL, pretrained, **kwargs)
+
+
+variants.SIZES[SMALL] = {"depths": (1, 1, 1, 1), "dims": (16, 16, 32, 32), "drop_path_rate": 0.1}
+variants.default_cfgs[SMALL] = variants.default_cfgs["shuffleformer_minute"]
+shuffleformer_test.__module__ = variants.__name__
+register_model(shuffleformer_test)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def pack(tmp_path_factory):
+    """Unpacks one of the real data sets, which are not part of the repository."""
+
+    def unpack(name):
+        if not (PACKS / f"{name}.tar").exists():
+            pytest.skip(f"needs ../shared/data/{name}.tar")
+        folder = tmp_path_factory.mktemp(name)
+        with tarfile.open(PACKS / f"{name}.tar") as archive:
+            archive.extractall(folder, filter="data")
+        return folder
+
+    return unpack
+
+
+@pytest.fixture
+def data(tmp_path):
+    return write_splits(tmp_path / "data")
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A run that tells red, green and blue apart. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("trained")
+    shuffleformer.train(write_splits(folder / "data"), folder / "run", **QUICK | {"epochs": 12, "lr": 5e-3})
+    return folder / "run"
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and returns its exit status, standard output and standard error."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,49 @@
+"""Small data and small models that the tests share."""
+
+import json
+
+import numpy as np
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
+# A real ShuffleFormer, narrow enough to train in a blink. conftest.py registers it.
+SMALL = "shuffleformer_test"
+QUICK = {"model": SMALL, "image_size": 32, "epochs": 1, "device": "cpu", "precision": "fp32", "workers": 0}
+
+
+def noisy(colour, seed, size=(40, 36)):
+    noise = np.random.default_rng(seed).integers(-35, 35, (size[1], size[0], 3))
+    return Image.fromarray((np.array(colour) + noise).clip(0, 255).astype(np.uint8))
+
+
+def write_classes(folder, count, colours=COLOURS, seed=0):
+    """folder/CLASS/N.png, where the class is the image's colour."""
+    for index, (name, colour) in enumerate(colours.items()):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for number in range(count):
+            noisy(colour, [seed, index, number]).save(folder / name / f"{number}.png")
+    return folder
+
+
+def write_splits(folder, train=8, val=3, colours=COLOURS):
+    write_classes(folder / "train", train, colours)
+    write_classes(folder / "val", val, colours, seed=1)
+    return folder
+
+
+def weights(folder):
+    return load_file(folder / "model.safetensors")
+
+
+def same_tensors(a, b):
+    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+def history(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
