@@ -47,3 +47,24 @@ def history(run):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def scene(seed, size=(64, 48)):
+    """A photo in three coloured rectangles, and its mask: 0 red, 1 green, 2 blue."""
+    random = np.random.default_rng(seed)
+    first, second, third = random.permutation(3)
+    mask = np.full(size[::-1], first, np.uint8)
+    mask[random.integers(size[1] // 4, size[1] * 3 // 4) :] = second
+    mask[:, random.integers(size[0] // 2, size[0] * 3 // 4) :] = third
+    pixels = np.array(list(COLOURS.values()))[mask] + random.integers(-30, 30, (*mask.shape, 3))
+    return Image.fromarray(pixels.astype(np.uint8)), mask
+
+
+def write_scenes(folder, encode=Image.fromarray, counts=(("train", 6), ("val", 2)), layout="{half}/{split}"):
+    for split, count in counts:
+        for number in range(count):
+            photo, mask = scene([len(split), number])
+            for half, image in (("images", photo), ("masks", encode(mask))):
+                (place := folder / layout.format(half=half, split=split)).mkdir(parents=True, exist_ok=True)
+                image.save(place / f"{number}.png")
+    return folder

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import shuffleformer.models.variants  # noqa: F401
 from shuffleformer.errors import UserError
+from shuffleformer.models.fpn import SemanticFPN
 from shuffleformer.models.mixers import ShuffleMixing
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from shuffleformer.training.launch import train
 
 __version__ = "0.1.0"
-__all__ = ["ShuffleMixing", "UserError", "evaluate", "info", "load", "predict", "train"]
+__all__ = ["SemanticFPN", "ShuffleMixing", "UserError", "evaluate", "info", "load", "predict", "train"]
 
 # Imported on first use, so that users of the backbone alone do not pay for the workflows.
 _WORKFLOWS = {

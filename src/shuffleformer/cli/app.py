@@ -30,6 +30,9 @@ app = App(
 Switch = Annotated[bool, Parameter(negative=())]
 Json = Annotated[bool, Parameter(negative=(), help="Print one JSON value and nothing else.")]
 Model = Annotated[str, Parameter(help="A run folder, a model folder, hf-hub:OWNER/NAME or a pretrained timm name.")]
+Flip = Annotated[bool, Parameter(negative=(), help="Average over each image and its mirror image.")]
+Window = Annotated[int | None, Parameter(help="Segment in sliding windows of this side. Large photos always get them.")]
+Scale = Annotated[float | None, Parameter(help="Segment at this multiple of each photo's size, instead of as trained.")]
 Precision = Annotated[
     Literal["auto", "fp32", "bf16", "fp16"], Parameter(help=TrainConfig.model_fields["precision"].description)
 ]
@@ -63,6 +66,9 @@ def evaluate(
     *,
     data: Path,
     split: str = "val",
+    flip: Flip = False,
+    window: Window = None,
+    scale: Scale = None,
     precision: Precision = "auto",
     device: Device = "auto",
     workers: Workers = None,
@@ -74,7 +80,17 @@ def evaluate(
         data: The folder of images.
         split: The split to score; val if not given.
     """
-    metrics = shuffleformer.evaluate(model, data, split=split, precision=precision, device=device, workers=workers)
+    metrics = shuffleformer.evaluate(
+        model,
+        data,
+        split=split,
+        flip=flip,
+        window=window,
+        scale=scale,
+        precision=precision,
+        device=device,
+        workers=workers,
+    )
     (printing.as_json if json else printing.metrics)(metrics)
 
 
@@ -84,6 +100,9 @@ def predict(
     /,
     *paths: Path,
     out: Path | None = None,
+    flip: Flip = False,
+    window: Window = None,
+    scale: Scale = None,
     precision: Precision = "auto",
     device: Device = "auto",
     workers: Workers = None,
@@ -93,7 +112,7 @@ def predict(
 
     Args:
         paths: Image files, or folders to search.
-        out: A folder to write predictions.csv to.
+        out: A folder for predictions.csv, or for a segmenter's masks/ and overlays/ (./predictions if not given).
     """
     unreadable = []
 
@@ -102,7 +121,16 @@ def predict(
         report_unreadable(problem)
 
     predictions = shuffleformer.predict(
-        model, paths, out=out, precision=precision, device=device, workers=workers, on_unreadable=note
+        model,
+        paths,
+        out=out,
+        flip=flip,
+        window=window,
+        scale=scale,
+        precision=precision,
+        device=device,
+        workers=workers,
+        on_unreadable=note,
     )
     (printing.as_json if json else printing.predictions)(predictions)
     if unreadable:

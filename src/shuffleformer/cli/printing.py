@@ -11,7 +11,7 @@ from rich.table import Column, Table
 from shuffleformer.console import printable
 from shuffleformer.data.wordnet import describe
 
-_HEADLINES = {"top1": "top-1", "top5": "top-5"}
+_HEADLINES = {"top1": "top-1", "top5": "top-5", "miou": "mIoU", "pixel_accuracy": "pixel accuracy"}
 
 
 def as_json(value: Any) -> None:
@@ -19,7 +19,7 @@ def as_json(value: Any) -> None:
 
 
 def _cell(value: Any) -> str:
-    return f"{value:.1f}" if isinstance(value, float) else "-" if value is None else printable(str(value))
+    return f"{value:.1f}" if isinstance(value, float) else printable(str(value))
 
 
 def _table(headings: list[str], rows: Iterable[list[Any]]) -> None:
@@ -45,8 +45,12 @@ def metrics(result: dict[str, Any]) -> None:
 
 def predictions(results: list[dict[str, Any]]) -> None:
     for result in results:
-        best = result["top"][0]
-        print(printable(f"{result['path']}  {_in_words(best['label'], best.get('description'))}  {best['score']:.1%}"))
+        if "top" in result:
+            best = result["top"][0]
+            answer = f"{_in_words(best['label'], best.get('description'))}  {best['score']:.1%}"
+        else:
+            answer = result["mask"]
+        print(printable(f"{result['path']}  {answer}"))
 
 
 def costs(rows: list[dict[str, Any]]) -> None:

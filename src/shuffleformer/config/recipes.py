@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import prod
 
 from shuffleformer.config.settings import TrainConfig
+from shuffleformer.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -14,7 +16,10 @@ class Situation:
     short_side: int
     on_cpu: bool
     takes_any_size: bool = True
+    sizes_vary: bool = False
+    val_images: int = 0
     trained_size: tuple[int, ...] | None = None
+    trained_task: str | None = None
 
 
 def _clip(value: int, low: int, high: int) -> int:
@@ -67,6 +72,7 @@ def default(config: TrainConfig, situation: Situation) -> TrainConfig:
     epochs = _epochs(config, situation)
     long = epochs > 30
     return config.with_defaults(
+        ffn_gain=1.5,
         optimizer="muon",
         lr=2e-3,
         betas=(0.9, 0.95),
@@ -97,13 +103,84 @@ def finetune(config: TrainConfig, situation: Situation) -> TrainConfig:
     )
 
 
-RECIPES: dict[str, Callable[[TrainConfig, Situation], TrainConfig]] = {
-    "default": default,
-    "finetune": finetune,
-    "imagenet": imagenet,
+def ade20k(config: TrainConfig, situation: Situation) -> TrainConfig:
+    """The paper's segmentation recipe, after PVT."""
+    return _with_batch(config, situation, 16).with_defaults(
+        steps=80_000,
+        eval_every=8_000,
+        image_size=512,
+        optimizer="adamw",
+        betas=(0.9, 0.999),
+        lr=1e-4,
+        weight_decay=1e-4,
+        schedule="cosine",
+        fit=(2048, 512),
+        scale_range=(0.5, 2),
+        max_class_share=0.75,
+        photometric=True,
+    )
+
+
+def _for_masks(config: TrainConfig, situation: Situation, steps: int) -> TrainConfig:
+    """What the recipes for a user's own masks share: sizes, scale, augmentation and when to evaluate."""
+    side = _clip(situation.short_side // 32 * 32, 32, 192 if situation.on_cpu else 384)
+    config = _with_batch(config, situation, 4 if situation.on_cpu else 8).with_defaults(image_size=side)
+    config = config.with_defaults(steps=min(steps, 100 * config.steps_per_epoch(situation.images)))
+    # Tiles and frames of one size keep their pixels' scale. Large or mixed photos are brought to one.
+    short_side = min(situation.short_side, max(2 * min(config.image_size), 512), 2048)
+    if situation.sizes_vary or short_side < situation.short_side:
+        config = config.with_defaults(fit=(4 * short_side, short_side))
+    # Whole images cost far more than crops: evaluate each epoch only if that stays a small share of the run.
+    total = config.total_steps(situation.images)
+    evaluation_in_steps = situation.val_images * short_side**2 / (2 * config.batch_size * prod(config.image_size))
+    evaluations = max(int(0.1 * total / max(evaluation_in_steps, 1e-9)), 1)
+    epochs = _epochs(config, situation)
+    return config.with_defaults(
+        eval_every=-(-total // evaluations) if evaluations < epochs else None,
+        warmup_epochs=round(epochs / 10, 3),
+        warmup_lr=1e-6,
+        scale_range=(0.7, 1.6),
+        max_class_share=0.75,
+        photometric=epochs > 30,
+        class_weights="sqrt",
+    )
+
+
+def default_for_masks(config: TrainConfig, situation: Situation) -> TrainConfig:
+    """From scratch, on a few hundred masks."""
+    return _for_masks(config, situation, 1500 if situation.on_cpu else 4000).with_defaults(
+        ffn_gain=1.5, optimizer="muon", lr=2e-3, betas=(0.9, 0.95), muon_refresh=8 if situation.on_cpu else 1, drop_path=0
+    )
+
+
+def finetune_for_masks(config: TrainConfig, situation: Situation) -> TrainConfig:
+    """Gentle, from a trained backbone or segmenter."""
+    if situation.trained_task == "segment":
+        config = config.with_defaults(image_size=situation.trained_size)
+    return _for_masks(config, situation, 1000 if situation.on_cpu else 2000).with_defaults(optimizer="adamw", lr=3e-4)
+
+
+RECIPES: dict[tuple[str, str], Callable[[TrainConfig, Situation], TrainConfig]] = {
+    ("classify", "default"): default,
+    ("classify", "finetune"): finetune,
+    ("classify", "imagenet"): imagenet,
+    ("segment", "default"): default_for_masks,
+    ("segment", "finetune"): finetune_for_masks,
+    ("segment", "ade20k"): ade20k,
 }
+
+
+def settle_task(config: TrainConfig, has_masks: bool) -> TrainConfig:
+    """What must be known before the data can be read: the task, and how ADE20K writes its labels."""
+    if config.recipe == "ade20k":
+        config = config.with_defaults(task="segment", label_shift=True)
+    config = config.with_defaults(task="segment" if has_masks else "classify")
+    if (config.task, config.recipe) not in RECIPES:
+        raise UserError(f"--recipe {config.recipe} is not for the task {config.task}.")
+    config.check_task()
+    return config
 
 
 def apply_recipe(config: TrainConfig, situation: Situation) -> TrainConfig:
     config = config.with_defaults(recipe="finetune" if situation.trained_size else "default")
-    return RECIPES[config.recipe](config, situation)
+    return RECIPES[config.task, config.recipe](config, situation)

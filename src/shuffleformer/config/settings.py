@@ -18,13 +18,22 @@ def _height_and_width(value: Any) -> Any:
     return sides[0], sides[-1]
 
 
-Size = Annotated[tuple[Annotated[int, Field(ge=8, le=8192)], ...], BeforeValidator(_height_and_width)]
+Side = Annotated[int, Field(ge=8, le=8192)]
+Scale = Annotated[float, Field(gt=0, le=16)]
+Size = Annotated[tuple[Side, ...], BeforeValidator(_height_and_width)]
 Share = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Amount = Annotated[float, Field(ge=0)]
 Name = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
 
 MODEL_ARGUMENTS = ("mixer", "kernel_size", "alpha", "norm", "residual", "ls_init_value")
+TASK_SETTINGS = {
+    "classify": ("crop_area", "eval_crop", "jitter", "rand_augment", "mixup", "cutmix", "erase"),
+    "segment": (
+        *("ignore_index", "label_shift", "binary_masks", "class_names", "color_table"),
+        *("fit", "scale_range", "max_class_share", "photometric"),
+    ),
+}
 
 
 class TrainConfig(BaseModel):
@@ -36,16 +45,16 @@ class TrainConfig(BaseModel):
     """The folder of images."""
     out: Path | None = None
     """The run folder to create."""
-    task: Literal["classify"] = "classify"
-    """What to learn."""
-    recipe: Literal["default", "finetune", "imagenet"] = "default"
+    task: Literal["classify", "segment"] = "classify"
+    """What to learn. Data with images/ and masks/ folders is taken to be for segmenting."""
+    recipe: Literal["default", "finetune", "imagenet", "ade20k"] = "default"
     """Fills in every setting that you leave out. Starting from trained weights, the default is finetune."""
     model: Name = "shuffleformer_minute"
     """A timm name. With a tag, as in resnet18.a1_in1k, it starts from those weights."""
     init: Name | None = None
     """Fine-tune this model: a run folder, a model folder, hf-hub:OWNER/NAME or a pretrained timm name."""
     num_classes: Annotated[int, Field(ge=2)] | None = None
-    """The number of classes, if it should be checked against the data."""
+    """The number of classes, which is otherwise found from the data."""
     val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The share of the images to hold out where the data has no validation split."""
 
@@ -64,6 +73,8 @@ class TrainConfig(BaseModel):
     half_size_share: BelowOne = 0
     """The share of the run, at its start, that trains at half the image size."""
 
+    ffn_gain: Amount = 0
+    """From scratch, start the feed-forward layers at this gain over the root of their fan-in; 0 keeps the model's way."""
     optimizer: Literal["muon", "adamw"] = "adamw"
     """Muon updates the weight matrices and leaves the rest to AdamW."""
     lr: Annotated[float, Field(gt=0)] = 1e-3
@@ -107,6 +118,25 @@ class TrainConfig(BaseModel):
     """The chance that a random patch of an image becomes noise."""
     smoothing: BelowOne = 0
     """Label smoothing."""
+
+    ignore_index: NonNegativeInt = 255
+    """The mask value of pixels that do not count."""
+    label_shift: bool = False
+    """Mask value 0 is ignored and 1 is the first class, as in ADE20K."""
+    binary_masks: bool = False
+    """Masks are 0 for background and 255 for foreground."""
+    class_names: Path | None = None
+    """A text file with one class name per line; DATA/classes.txt if it exists."""
+    color_table: Path | None = None
+    """A text file with one class per line, as in "sky 70 130 180", for reading colour masks."""
+    fit: tuple[Side, Side] | None = None
+    """Scale each image so that its long and short side fit into these two lengths."""
+    scale_range: tuple[Scale, Scale] = (1, 1)
+    """The least and greatest random scale before cropping."""
+    max_class_share: Annotated[float, Field(gt=0, le=1)] = 1
+    """Draw a crop again, up to ten times, while one class covers this share of it."""
+    photometric: bool = False
+    """Random brightness, contrast, saturation and hue."""
 
     mixer: Literal["shuffle", "dwconv", "pool", "shift"] | None = None
     """ShuffleFormer's token mixer."""
@@ -153,6 +183,13 @@ class TrainConfig(BaseModel):
         elif "epochs" in defaults or "steps" in defaults:
             return self.of(defaults | self.model_dump(exclude_unset=True, exclude={"epochs", "steps"}))
         return self.of(defaults | self.given())
+
+    def check_task(self) -> None:
+        """Refuse a setting that this task would ignore."""
+        for task, names in TASK_SETTINGS.items():
+            for name in names:
+                if task != self.task and getattr(self, name) != type(self).model_fields[name].default:
+                    raise UserError(f"{flag(name)} is for --task {task}, but the task is {self.task}.")
 
     def model_arguments(self) -> dict[str, Any]:
         return self.model_dump(include=set(MODEL_ARGUMENTS), exclude_none=True)

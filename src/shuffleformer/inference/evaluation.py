@@ -7,7 +7,7 @@ from shuffleformer.data.images import UnreadableImage
 from shuffleformer.data.splits import data_folder
 from shuffleformer.inference.opening import open_for_inference
 from shuffleformer.store.sources import ModelSource
-from shuffleformer.tasks.base import Metrics
+from shuffleformer.tasks.base import Metrics, Views
 
 
 def evaluate(
@@ -15,13 +15,16 @@ def evaluate(
     data: str | Path,
     *,
     split: str = "val",
+    flip: bool = False,
+    window: int | None = None,
+    scale: float | None = None,
     precision: str = "auto",
     device: str = "auto",
     workers: int | None = None,
 ) -> Metrics:
     """Score `model` on one split of `data`, and return what `shuffleformer eval --json` prints."""
     root = data_folder(data)
-    inference = open_for_inference(model, device, precision, workers)
+    inference = open_for_inference(model, device, precision, workers, Views(flip, window, scale))
     return inference.evaluate(inference.find_examples(root, split), _refuse)
 
 

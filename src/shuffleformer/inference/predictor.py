@@ -12,7 +12,8 @@ from shuffleformer.data.images import ImageSource, UnreadableImage, find_images
 from shuffleformer.errors import UserError
 from shuffleformer.inference.opening import open_for_inference
 from shuffleformer.store.sources import ModelSource
-from shuffleformer.tasks.base import Inference, OnUnreadable, Prediction
+from shuffleformer.tasks.base import Inference, OnUnreadable, Prediction, Views
+from shuffleformer.tasks.segmentation.outputs import is_prediction
 
 
 class Predictor:
@@ -38,9 +39,17 @@ class Predictor:
         return [_with_path(sources[i], prediction) for i, prediction in self._inference.predict(sources, _refuse)]
 
 
-def load(model: ModelSource, *, precision: str = "auto", device: str = "auto") -> Predictor:
+def load(
+    model: ModelSource,
+    *,
+    flip: bool = False,
+    window: int | None = None,
+    scale: float | None = None,
+    precision: str = "auto",
+    device: str = "auto",
+) -> Predictor:
     """Open a run folder, a model folder, `hf-hub:OWNER/NAME` or a pretrained timm name."""
-    return Predictor(open_for_inference(model, device, precision, workers=0))
+    return Predictor(open_for_inference(model, device, precision, 0, Views(flip, window, scale)))
 
 
 def predict(
@@ -48,6 +57,9 @@ def predict(
     paths: str | Path | Iterable[str | Path],
     *,
     out: str | Path | None = None,
+    flip: bool = False,
+    window: int | None = None,
+    scale: float | None = None,
     precision: str = "auto",
     device: str = "auto",
     workers: int | None = None,
@@ -59,7 +71,7 @@ def predict(
     """
     folder = None if out is None else Path(out).expanduser()
     files = _expand([paths] if isinstance(paths, str | os.PathLike) else paths)
-    inference = open_for_inference(model, device, precision, workers)
+    inference = open_for_inference(model, device, precision, workers, Views(flip, window, scale))
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
     return inference.save(_stream(inference, files, on_unreadable or report_unreadable), files, folder)
@@ -81,13 +93,18 @@ def _expand(paths: Iterable[str | Path]) -> list[str]:
     for path in (Path(path).expanduser() for path in paths):
         if not path.exists():
             raise UserError(f"{path} does not exist. Give image files, or folders of them.")
-        found = list(find_images(path)) if path.is_dir() else [str(path)]
+        found = [file for file in find_images(path) if not _is_output(file)] if path.is_dir() else [str(path)]
         if not found:
             raise UserError(f"{path} has no images. Give image files, or folders with images at any depth.")
         files += found
     if not files:
         raise UserError("Give image files, or folders of them.")
     return list({os.path.abspath(file): file for file in files}.values())
+
+
+def _is_output(file: str) -> bool:
+    """Whether an earlier call wrote this, with its --out inside the folder of photos."""
+    return not {"masks", "overlays"}.isdisjoint(Path(file).parts) and is_prediction(file)
 
 
 def _with_path(source: ImageSource, prediction: Prediction) -> Prediction:

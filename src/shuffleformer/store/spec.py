@@ -7,24 +7,37 @@ from timm import is_model
 from timm.data import ImageNetInfo, infer_imagenet_subset
 from torch import nn
 
-from shuffleformer.data.preprocessing import Preprocessing
+from shuffleformer.data.masks import MaskRules
+from shuffleformer.data.preprocessing import Preprocessing, Side
 from shuffleformer.errors import check_format_version
 from shuffleformer.models.factory import create_model, has_fixed_size
+from shuffleformer.models.fpn import SemanticFPN
 
 FORMAT_VERSION = 1
 MAX_CLASSES = 1_000_000
 
 # These would have timm read other files, possibly pickled ones, or build something else.
-_LOADER_ARGUMENTS = ("pretrained", "checkpoint", "cache_dir", "model_name", "pruned", "features_only", "device")
+_LOADER_ARGUMENTS = (
+    "pretrained",
+    "backbone",
+    "checkpoint",
+    "cache_dir",
+    "model_name",
+    "pruned",
+    "features_only",
+    "device",
+)
 
 
 class ModelSpec(BaseModel, frozen=True):
-    task: Literal["classify"] = "classify"
+    task: Literal["classify", "segment"] = "classify"
     architecture: str
     arguments: dict[str, JsonValue] = {}
     classes: list[str]
     preprocessing: Preprocessing
     held_out: dict[str, str] = {}
+    masks: MaskRules = MaskRules()
+    fit: tuple[Side, Side] | None = None
 
     @field_validator("architecture")
     @classmethod
@@ -42,10 +55,12 @@ class ModelSpec(BaseModel, frozen=True):
 
     def build(self, **extra: Any) -> nn.Module:
         """The network, with random weights unless `extra` asks timm for others."""
-        return create_model(self.architecture, **({"num_classes": len(self.classes)} | self.arguments | extra))
+        create = SemanticFPN if self.task == "segment" else create_model
+        return create(self.architecture, **({"num_classes": len(self.classes)} | self.arguments | extra))
 
     def to_config(self, network: nn.Module) -> dict[str, Any]:
-        timm_defaults: Any = network.pretrained_cfg
+        timm_defaults: Any = (network.backbone if isinstance(network, SemanticFPN) else network).pretrained_cfg
+        ours = {"task", "held_out"} | ({"masks", "fit"} if self.task == "segment" else set())
         layers = {key: timm_defaults.get(key) for key in ("first_conv", "classifier", "fixed_input_size")}
         return {
             "architecture": self.architecture,
@@ -53,7 +68,7 @@ class ModelSpec(BaseModel, frozen=True):
             "label_names": self.classes,
             "model_args": self.arguments,
             "pretrained_cfg": self.preprocessing.model_dump() | layers,
-            "shuffleformer": {"format_version": FORMAT_VERSION, "task": self.task, "held_out": self.held_out},
+            "shuffleformer": {"format_version": FORMAT_VERSION} | self.model_dump(include=ours),
         }
 
     @classmethod

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from shuffleformer.config.settings import TrainConfig
 from shuffleformer.data.examples import Examples
 from shuffleformer.data.images import ImageSource
+from shuffleformer.data.masks import MaskRules
+from shuffleformer.data.splits import missing_split, split_kind
 from shuffleformer.errors import UserError
 from shuffleformer.hardware import Hardware
 from shuffleformer.store.spec import ModelSpec
@@ -33,6 +35,22 @@ class TrainingData:
     classes: list[str]
     class_counts: np.ndarray
     held_out: dict[str, str]
+    masks: MaskRules | None = None
+
+
+@dataclass(frozen=True)
+class Views:
+    """How a user wants images shown to the network, beyond what the model itself stores."""
+
+    flip: bool = False
+    window: int | None = None
+    scale: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.window is not None and (self.window < 32 or self.window % 32):
+            raise UserError(f"--window must be a multiple of 32, such as 512, not {self.window}.")
+        if self.scale is not None and not 0 < self.scale <= 16:
+            raise UserError(f"--scale must be above 0 and at most 16, not {self.scale}.")
 
 
 class Training(ABC):
@@ -49,7 +67,7 @@ class Training(ABC):
 
     @staticmethod
     @abstractmethod
-    def spec_fields(config: TrainConfig) -> dict[str, Any]:
+    def spec_fields(config: TrainConfig, data: TrainingData) -> dict[str, Any]:
         """The fields of the model's spec that depend on the task. `preprocessing` holds only changes."""
 
     @abstractmethod
@@ -71,16 +89,39 @@ class Inference(ABC):
     score: ClassVar[str]
     """The metric that picks the best model."""
 
-    def __init__(self, spec: ModelSpec, network: nn.Module, hardware: Hardware, workers: int) -> None:
-        self.spec, self.network, self.hardware, self.workers = spec, network, hardware, workers
+    def __init__(self, spec: ModelSpec, network: nn.Module, hardware: Hardware, workers: int, views: Views) -> None:
+        self.spec, self.network, self.hardware, self.workers, self.views = spec, network, hardware, workers, views
+        self.check_views()
+
+    @abstractmethod
+    def check_views(self) -> None:
+        """Refuse options that this model cannot honour."""
 
     def logits(self, images: Tensor) -> Tensor:
-        logits = self.hardware.infer(self.network, self.spec.preprocessing.normalize(images.to(self.hardware.device)))
+        """For a uint8 batch; with flip averaging, the mean over the images and their mirror images."""
+        images = self.spec.preprocessing.normalize(images.to(self.hardware.device))
+        logits = self.hardware.infer(self.network, images)
+        if self.views.flip:
+            mirrored = self.hardware.infer(self.network, images.flip(3))
+            logits.lerp_(mirrored.flip(3) if mirrored.ndim == 4 else mirrored, 0.5)
         if not logits.sum().isfinite():
             raise NotFinite(
                 "The model's output is not finite. Try --precision fp32; if it stays so, its training diverged."
             )
         return logits
+
+    def choose_split(
+        self, read: Callable[[str | None], Examples[Any] | None], folder: Path, has_splits: bool, split: str
+    ) -> Examples[Any]:
+        """The split if it exists, else what this model held out of the data, else data without splits whole."""
+        if has_splits and (examples := read(split)):
+            return examples
+        wants_held_out = bool(self.spec.held_out) and split_kind(split) == "val"
+        unsplit = None if has_splits else read(None)
+        pool = read("train") if has_splits and wants_held_out else unsplit
+        if examples := (wants_held_out and pool and pool.held_out_part(self.spec.held_out)) or unsplit:
+            return examples
+        raise missing_split(folder, split)
 
     @abstractmethod
     def find_examples(self, root: Path, split: str) -> Examples[Any]:
@@ -98,5 +139,5 @@ class Inference(ABC):
         """Write the predictions for `paths` under `out`, and return them as JSON values."""
 
 
-def percent(part: float, whole: float) -> float | None:
-    return 100 * float(part) / float(whole) if whole else None
+def percent(part: float, whole: float) -> float:
+    return 100 * float(part) / float(whole) if whole else 0.0

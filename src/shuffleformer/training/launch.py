@@ -7,24 +7,26 @@ from typing import Any
 import torch
 
 from shuffleformer.config.files import read_config
-from shuffleformer.config.recipes import Situation, apply_recipe
+from shuffleformer.config.recipes import Situation, apply_recipe, settle_task
 from shuffleformer.config.settings import TrainConfig, flag
 from shuffleformer.console import say
 from shuffleformer.data.images import sample_sizes
+from shuffleformer.data.mask_folders import MaskFolders
 from shuffleformer.data.splits import data_folder
 from shuffleformer.errors import UserError, some_of
 from shuffleformer.hardware import Hardware
 from shuffleformer.inference.cost import count_parameters
 from shuffleformer.models.factory import has_fixed_size
-from shuffleformer.tasks.base import Metrics, Training, TrainingData
+from shuffleformer.tasks.base import Metrics, Training, TrainingData, Views
 from shuffleformer.tasks.registry import INFERENCE, TRAINING
 from shuffleformer.training.learner import Learner
 from shuffleformer.training.loop import Loop, Progress
 from shuffleformer.training.network import Trained, build_network, open_start, specify
 from shuffleformer.training.run_folder import RunFolder
 
+_FILE_SETTINGS = ("data", "class_names", "color_table")
 # These say where and how to compute, not what, so a resumed run may change them.
-_MACHINE_SETTINGS = ("data", "out", "device", "precision", "workers", "accumulate")
+_MACHINE_SETTINGS = (*_FILE_SETTINGS, "out", "device", "precision", "workers", "accumulate")
 
 
 def train(
@@ -69,7 +71,10 @@ def _launch(config: TrainConfig, run: RunFolder, is_resolved: bool) -> Metrics:
     if config.data is None:
         raise UserError("Give --data, the folder of images.")
     root = data_folder(config.data).resolve()
-    config = TrainConfig.of(config.given() | {"data": root})
+    files = {name: path.expanduser().resolve() for name in _FILE_SETTINGS if (path := getattr(config, name))}
+    config = TrainConfig.of(config.given() | files)
+    if not is_resolved:
+        config = settle_task(config, has_masks=MaskFolders.find(root) is not None)
     hardware = Hardware.choose(config.device, config.precision)
     saved = run.read_state()
     start = None if saved else open_start(config)
@@ -80,7 +85,7 @@ def _launch(config: TrainConfig, run: RunFolder, is_resolved: bool) -> Metrics:
     fingerprint = data.train.fingerprint() + data.val.fingerprint()
     if saved:
         progress = Progress(**saved[1])
-        if progress.fingerprint != fingerprint:
+        if (progress.fingerprint, progress.spec.classes) != (fingerprint, data.classes):
             raise UserError(
                 f"The data in {root} has changed since the run began: files were added, removed, renamed or edited.\n"
                 f"Restore it, or start a new run from this one with --init {run.path}."
@@ -98,7 +103,7 @@ def _launch(config: TrainConfig, run: RunFolder, is_resolved: bool) -> Metrics:
     del saved, start  # copies of the weights, which would stay for the whole run
 
     workers = hardware.default_workers() if config.workers is None else config.workers
-    judge = INFERENCE[config.task](task.spec, learner.result, hardware, workers)
+    judge = INFERENCE[config.task](task.spec, learner.result, hardware, workers, Views())
     with run.writing(config):
         best = Loop(task, learner, judge, run, progress).finish()
     say(f"The best model, from step {best['step']}, is in {run.path / 'best'}")
@@ -111,6 +116,9 @@ def _resolve(asked: TrainConfig, data: TrainingData, start: Trained | None, hard
     situation = Situation(
         images=len(data.train),
         short_side=statistics.median_low(min(size) for size in sizes),
+        val_images=len(data.val),
+        sizes_vary=max(map(min, sizes)) > 2 * min(map(min, sizes)),
+        trained_task=start[0].task if start else None,
         on_cpu=hardware.device.type == "cpu",
         takes_any_size=not has_fixed_size(architecture),
         trained_size=start[0].preprocessing.input_size[1:] if start else None,

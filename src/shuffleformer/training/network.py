@@ -3,6 +3,7 @@
 from inspect import signature
 from typing import Any
 
+from timm.layers import Mlp
 from timm.models import split_model_name_tag
 from torch import nn
 
@@ -50,7 +51,7 @@ def specify(config: TrainConfig, data: TrainingData, start: ModelSpec | None) ->
     arguments = dict(start.arguments) if start else config.model_arguments()
     if has_fixed_size(architecture):
         arguments["img_size"] = list(config.image_size)
-    fields = TRAINING[config.task].spec_fields(config)
+    fields = TRAINING[config.task].spec_fields(config, data)
     inherited = start.preprocessing.model_dump() if start else {}
     fields["preprocessing"] = Preprocessing(
         **inherited | fields["preprocessing"] | {"input_size": (3, *config.image_size)}
@@ -68,8 +69,10 @@ def specify(config: TrainConfig, data: TrainingData, start: ModelSpec | None) ->
 def build_network(config: TrainConfig, spec: ModelSpec, start: Trained | None) -> nn.Module:
     regularisation = {"drop_path_rate": config.drop_path}
     if start is None:
-        return spec.build(**regularisation)
+        return _with_ffn_gain(spec.build(**regularisation), config.ffn_gain)
     source, trained = start
+    if source.task == "segment":
+        return _from_segmenter(spec.build(**regularisation), spec, start)
     # Through timm's own loading, which also refits position embeddings to a new image size.
     overlay = {
         "state_dict": trained.state_dict(),
@@ -77,10 +80,42 @@ def build_network(config: TrainConfig, spec: ModelSpec, start: Trained | None) -
         "custom_load": False,
         "label_offset": 0,
     }
+    if spec.task == "segment":
+        say("The backbone starts from the classifier's weights; the segmentation head is new.")
+        return spec.build(pretrained=True, pretrained_cfg_overlay=overlay, **regularisation)
     network: Any = spec.build(
         pretrained=True, pretrained_cfg_overlay=overlay, num_classes=len(source.classes), **regularisation
     )
     if source.classes != spec.classes:
-        say(f"The head is reset for {len(spec.classes)} new classes; all other weights are kept.")
+        _say_head_is_reset(spec)
         network.reset_classifier(len(spec.classes))
     return network
+
+
+def _with_ffn_gain(network: nn.Module, gain: float) -> nn.Module:
+    """At the usual 0.02, GELU sees inputs so small that the network starts out linear, which a short run never mends."""
+    for module in network.modules():
+        if gain and isinstance(module, Mlp):
+            for layer, layer_gain in ((module.fc1, gain), (module.fc2, 1)):
+                nn.init.normal_(layer.weight, std=layer_gain / layer.weight[0].numel() ** 0.5)
+    return network
+
+
+def _from_segmenter(network: nn.Module, spec: ModelSpec, start: Trained) -> nn.Module:
+    source, trained = start
+    if spec.task != "segment":
+        raise UserError("--init names a segmenter, which cannot start a classifier. Give a classifier.")
+    tensors, fresh = trained.state_dict(), network.state_dict()
+    if source.classes != spec.classes:
+        _say_head_is_reset(spec)
+        tensors |= {name: tensor for name, tensor in fresh.items() if name.startswith("head.classifier.")}
+    if any(tensors[name].shape != tensor.shape for name, tensor in fresh.items()):
+        raise UserError(
+            f"These {spec.architecture} weights fit only the size they were trained at. Leave --image-size out."
+        )
+    network.load_state_dict(tensors)
+    return network
+
+
+def _say_head_is_reset(spec: ModelSpec) -> None:
+    say(f"The head is reset for {len(spec.classes)} new classes; all other weights are kept.")

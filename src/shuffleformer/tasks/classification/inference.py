@@ -15,7 +15,7 @@ from shuffleformer.data.examples import Examples
 from shuffleformer.data.images import ImageSource, read_image
 from shuffleformer.data.loading import in_order, load_batches
 from shuffleformer.data.preprocessing import Preprocessing
-from shuffleformer.data.splits import find_split, missing_split, split_kind
+from shuffleformer.data.splits import find_split
 from shuffleformer.data.wordnet import describe, match_words
 from shuffleformer.errors import UserError
 from shuffleformer.store.atomic import write_file
@@ -31,18 +31,17 @@ def _read(sources: Sequence[ImageSource], preprocessing: Preprocessing, index: i
 class ClassifierInference(Inference):
     score = "top1"
 
-    def find_examples(self, root: Path, split: str) -> Examples[int]:
-        if not has_splits(root):
-            examples = self._label(root)
-            return (split_kind(split) != "train" and examples.held_out_part(self.spec.held_out)) or examples
-        if folder := find_split(root, split):
-            return self._label(folder)
-        train = find_split(root, "train") if self.spec.held_out and split_kind(split) == "val" else None
-        if train and (held_out := self._label(train).held_out_part(self.spec.held_out)):
-            return held_out
-        raise missing_split(root, split)
+    def check_views(self) -> None:
+        if self.views.window or self.views.scale:
+            raise UserError("--window and --scale are for segmenters, and this model is a classifier.")
 
-    def _label(self, folder: Path) -> Examples[int]:
+    def find_examples(self, root: Path, split: str) -> Examples[int]:
+        return self.choose_split(partial(self._label, root), root, has_splits(root), split)
+
+    def _label(self, root: Path, split: str | None) -> Examples[int] | None:
+        folder = root if split is None else find_split(root, split)
+        if folder is None:
+            return None
         images = list_classes(folder)
         indices = {name: index for index, name in enumerate(self.spec.classes)}
         return label_by_name(folder, images, match_words(images, self.spec.classes) | indices, "the model")
@@ -102,8 +101,8 @@ def classification_metrics(labels: np.ndarray, rankings: np.ndarray, classes: li
         metrics["top5"] = percent(hits.sum(), len(labels))
     metrics["per_class"] = {
         classes[i]: {
-            "precision": percent(right[i], guessed[i]) or 0.0,
-            "recall": percent(right[i], present[i]) or 0.0,
+            "precision": percent(right[i], guessed[i]),
+            "recall": percent(right[i], present[i]),
             "f1": percent(2 * right[i], present[i] + guessed[i]),
             "samples": int(present[i]),
         }

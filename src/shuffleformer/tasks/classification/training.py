@@ -51,7 +51,7 @@ class ClassifierTraining(Training):
         return TrainingData(train, val, classes, np.bincount(train.labels), held_out)
 
     @staticmethod
-    def spec_fields(config: TrainConfig) -> dict[str, Any]:
+    def spec_fields(config: TrainConfig, data: TrainingData) -> dict[str, Any]:
         view = (
             {"crop_mode": "center", "crop_pct": config.eval_crop}
             if config.crop

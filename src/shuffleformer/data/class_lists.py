@@ -1,0 +1,73 @@
+"""Text files that name a segmenter's classes, or give their colours. Line order is class order."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+from shuffleformer.errors import UserError
+
+Color = tuple[int, int, int]
+
+_GAP = r"[\s,;:]+"
+_TRIPLE = rf"[(\[\"]*(?:(?P<r>\d+){_GAP}(?P<g>\d+){_GAP}(?P<b>\d+)|#(?P<hex>[0-9a-fA-F]{{6}}))[)\]\"]*"
+_NAME_THEN_COLOR = re.compile(rf"(?P<name>.+?){_GAP}{_TRIPLE}[\s,;:]*")
+_COLOR_THEN_NAME = re.compile(rf"{_TRIPLE}{_GAP}(?P<name>.+)")
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        text = path.expanduser().read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    lines = (line.strip() for line in text.splitlines())
+    return [line for line in lines if line.strip(",;") and not re.match(r"#(?![0-9a-fA-F]{6}\b)", line)]
+
+
+def _checked(names: list[str], path: Path, first_value: int) -> list[str]:
+    """Without quotes and numbering. Numbers must agree with the order, which is what counts."""
+    numbered = [match for name in names if (match := re.fullmatch(rf"(\d+)[.)]?{_GAP}(.+)", name))]
+    if len(numbered) == len(names):
+        for value, match in enumerate(numbered, first_value):
+            if int(match[1]) != value:
+                raise UserError(
+                    f"{path} has '{match[0]}' where mask value {value} is due. List every class, in order.\n"
+                    "Values start at 0, or at 1 with --label-shift."
+                )
+        names = [match[2] for match in numbered]
+    names = [name.strip(",; \t").strip('"') for name in names]
+    if len(names) < 2:
+        raise UserError(f"{path} should list two or more classes, one per line.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise UserError(f"{path} lists '{repeated[0]}' twice. Give each class a name of its own.")
+    return names
+
+
+def read_class_names(path: Path, first_value: int = 0) -> list[str]:
+    """One name per line, or ADE20K's objectInfo150.txt."""
+    lines = _lines(path)
+    if lines and lines[0].split() == ["Idx", "Ratio", "Train", "Val", "Name"]:
+        lines = [" ".join(line.split()[:1] + line.split()[4:]) for line in lines[1:]]
+    return _checked(lines, path, first_value)
+
+
+def _color(match: re.Match[str]) -> Color:
+    red, green, blue = bytes.fromhex(match["hex"]) if match["hex"] else map(int, match.group("r", "g", "b"))
+    return red, green, blue
+
+
+def read_color_table(path: Path, first_value: int = 0) -> dict[str, Color]:
+    """Per line a name and a colour, in either order: 'sky 70 130 180', 'sky,#4682b4', '70 130 180 sky'."""
+    names, colors = [], []
+    for number, line in enumerate(_lines(path)):
+        match = _NAME_THEN_COLOR.fullmatch(line) or _COLOR_THEN_NAME.fullmatch(line)
+        if not match and number == 0 and not re.search(r"\d", line):
+            continue  # a header
+        if not match or max(color := _color(match)) > 255:
+            raise UserError(f"{path} has the line '{line}'. Write a name and a colour, as in 'sky 70 130 180'.")
+        if color in colors:
+            raise UserError(f"{path} gives the colour {color} to two classes. Give each its own.")
+        names.append(match["name"])
+        colors.append(color)
+    return dict(zip(_checked(names, path, first_value), colors, strict=True))

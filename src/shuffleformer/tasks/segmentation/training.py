@@ -1,0 +1,114 @@
+"""A segmenter's training data, batches and loss."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from shuffleformer.config.settings import TrainConfig
+from shuffleformer.console import say
+from shuffleformer.data.class_lists import read_class_names, read_color_table
+from shuffleformer.data.images import read_image
+from shuffleformer.data.joint_augmentation import PADDING, augment_pair
+from shuffleformer.data.mask_folders import MaskFolders, MaskSurvey
+from shuffleformer.data.masks import IGNORE, MaskRules
+from shuffleformer.data.preprocessing import to_tensor
+from shuffleformer.data.splits import missing_split
+from shuffleformer.errors import UserError, some_of
+from shuffleformer.tasks.base import Training, TrainingData
+
+MAX_CLASSES = 4096
+
+
+class SegmenterTraining(Training):
+    @staticmethod
+    def read_data(root: Path, config: TrainConfig) -> TrainingData:
+        folders = MaskFolders.require(root)
+        train, val = (
+            (folders.pairs("train"), folders.pairs("val")) if folders.has_splits() else (folders.pairs(None), None)
+        )
+        if train is None:
+            raise missing_split(folders.splits_folder, "train")
+        held_out: dict[str, str] = {}
+        if val is None:
+            train, val, held_out = train.split([0] * len(train), config.val_fraction, config.seed)
+
+        names, rules = _names_and_rules(folders.root, config)
+        train_survey = MaskSurvey(rules)
+        train_survey.add(train)
+        survey = MaskSurvey(rules, train_survey.pixels.copy(), dict(train_survey.witness))
+        survey.add(val)
+        classes = _classes(names, survey, config)
+        if not train_survey.classes():
+            raise UserError("Every pixel of every training mask is ignored. Check --ignore-index and --label-shift.")
+        counts = train_survey.class_counts(len(classes))
+        if absent := [name for name, count in zip(classes, counts, strict=True) if not count]:
+            say(f"{len(absent)} of the {len(classes)} classes are in no training mask: {some_of(absent)}")
+        return TrainingData(train, val, classes, counts, held_out, rules)
+
+    @staticmethod
+    def spec_fields(config: TrainConfig, data: TrainingData) -> dict[str, Any]:
+        view = {"interpolation": "bilinear", "crop_pct": 1, "crop_mode": "center" if config.crop else "squash"}
+        return {"preprocessing": view, "masks": data.masks, "fit": config.fit}
+
+    def read(self, index: int, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+        image, mask = read_image(self.data.train.paths[index]), self.spec.masks.read(self.data.train.labels[index])
+        pixels, target = augment_pair(image, mask, self.config, size)
+        return to_tensor(pixels), torch.from_numpy(target)
+
+    def prepare(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        images = self.spec.preprocessing.normalize(images).masked_fill_((targets == PADDING)[:, None], 0)
+        return images, targets.clamp(min=IGNORE)
+
+    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        weights = None if self.class_weights is None else self.class_weights.to(logits.device)
+        total = F.cross_entropy(
+            logits.float(),
+            targets,
+            weights,
+            ignore_index=IGNORE,
+            reduction="sum",
+            label_smoothing=self.config.smoothing,
+        )
+        # Over all pixels, as mmsegmentation does. A batch with nothing labelled then gives 0, not 0 / 0.
+        return total / targets.numel()
+
+
+def _names_and_rules(root: Path, config: TrainConfig) -> tuple[list[str] | None, MaskRules]:
+    if config.binary_masks and (config.label_shift or config.color_table):
+        raise UserError("--binary-masks cannot be combined with --label-shift or --color-table.")
+    first_value = int(config.label_shift)
+    table = read_color_table(config.color_table) if config.color_table else {}
+    beside_data = [root / "classes.txt", *[root / "objectInfo150.txt"] * config.label_shift]
+    names_file = config.class_names or next((path for path in beside_data if path.is_file() and not table), None)
+    names = read_class_names(names_file, first_value) if names_file else list(table)[first_value:] or None
+    if names and config.ignore_index == first_value + len(names) - 1 and config.num_classes != len(names):
+        names.pop()  # the list ends with the ignored value, as in "void"
+    if not names and (root / "objectInfo150.txt").is_file():
+        raise UserError(f"{root} is ADE20K, where 0 means unlabelled. Add --label-shift, or use --recipe ade20k.")
+    return names, MaskRules(
+        ignore_index=config.ignore_index,
+        label_shift=config.label_shift,
+        binary=config.binary_masks,
+        colors=list(table.values()) or None,
+    )
+
+
+def _classes(names: list[str] | None, survey: MaskSurvey, config: TrainConfig) -> list[str]:
+    if survey.looks_binary():
+        raise UserError(
+            f"The masks hold only 0 and 255, as {survey.witness[255]} does, and 255 normally means 'ignore'.\n"
+            "Add --binary-masks to make 255 the foreground."
+        )
+    if names and config.num_classes not in (None, len(names)):
+        raise UserError(f"--num-classes is {config.num_classes}, but {len(names)} are named: {some_of(names)}.")
+    found = 2 if config.binary_masks else min(max(survey.classes().values(), default=0) + 1, MAX_CLASSES)
+    count = len(names) if names else config.num_classes or found
+    if count > MAX_CLASSES:
+        raise UserError(f"A segmenter can have up to {MAX_CLASSES} classes, not {count}.")
+    survey.check_range(count, "If that value marks unlabelled pixels, give it as --ignore-index; or add its class.")
+    if count < 2:
+        raise UserError("The masks hold only one class, and a segmenter needs two or more.")
+    return names or [str(index) for index in range(count)]

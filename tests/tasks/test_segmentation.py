@@ -1,0 +1,249 @@
+import json
+import shutil
+import signal
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+import yaml
+from helpers import QUICK, contents, history, same_tensors, scene, weights, write_scenes
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from safetensors.torch import load_file
+from sklearn.metrics import accuracy_score, jaccard_score
+
+import shuffleformer
+from shuffleformer import UserError
+from shuffleformer.config.recipes import Situation, apply_recipe, settle_task
+from shuffleformer.config.settings import TrainConfig
+from shuffleformer.store.sources import open_model
+from shuffleformer.tasks.segmentation.inference import network_size
+from shuffleformer.tasks.segmentation.outputs import output_names
+from shuffleformer.tasks.segmentation.training import SegmenterTraining
+from shuffleformer.tasks.segmentation.windows import segment
+from shuffleformer.training.learner import Learner
+
+
+@pytest.fixture(scope="module")
+def segmenter(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("segmenter")
+    (write_scenes(folder / "data") / "classes.txt").write_text("red\ngreen\nblue")
+    shuffleformer.train(folder / "data", folder / "run", **QUICK | {"epochs": 20})
+    return folder / "run"
+
+
+def assert_scores_match_written_masks(run, data, images, masks, out, decode):
+    scores = shuffleformer.evaluate(run, data)
+    written = shuffleformer.predict(run, images, out=out)
+    guess = np.concatenate([np.ravel(Image.open(one["mask"])) for one in written])
+    truth = decode(np.concatenate([np.ravel(Image.open(path)) for path in sorted(masks.iterdir())]).astype(int))
+    truth, guess = truth[truth >= 0], guess[truth >= 0]
+    assert scores["miou"] == pytest.approx(100 * jaccard_score(truth, guess, average="macro"))
+    assert scores["pixel_accuracy"] == pytest.approx(100 * accuracy_score(truth, guess))
+    return scores
+
+
+def test_it_learns_and_its_scores_are_scikit_learns(segmenter, tmp_path):
+    data = segmenter.parent / "data"
+    scores = assert_scores_match_written_masks(
+        segmenter, data, data / "images/val", data / "masks/val", tmp_path, np.array
+    )
+    assert scores["miou"] == max(line["miou"] for line in history(segmenter)) > 80
+    assert list(scores["per_class"]) == ["red", "green", "blue"]
+
+
+def test_the_ade20k_recipe_on_the_official_layout(pack, tmp_path):
+    root = pack("ade20k_sample") / "ADEChallengeData2016"
+    for half in ("images", "annotations"):
+        shutil.copytree(root / half / "validation", root / half / "training")
+    with pytest.raises(UserError, match="--label-shift"):
+        shuffleformer.train(root, tmp_path / "run", **QUICK)
+    small = {"epochs": 4, "image_size": 64, "fit": (256, 64), "eval_every": 6}
+    shuffleformer.train(root.parent, tmp_path / "run", recipe="ade20k", **QUICK | small)
+    first, last = history(tmp_path / "run")
+    assert last["train_loss"] < first["train_loss"]
+    classes = shuffleformer.load(tmp_path / "run").classes
+    assert (len(classes), classes[0], classes[1], classes[149]) == (150, "wall", "building, edifice", "flag")
+    places = root / "images/validation", root / "annotations/validation", tmp_path / "out"
+    assert (
+        assert_scores_match_written_masks(tmp_path / "run", root, *places, lambda values: values - 1)["samples"] == 33
+    )
+
+
+def test_the_ade20k_recipe_is_the_papers(segmenter):
+    config = apply_recipe(settle_task(TrainConfig(recipe="ade20k"), True), Situation(20_210, 512, on_cpu=False))
+    paper = {
+        "steps": 80_000,
+        "batch_size": 16,
+        "optimizer": "adamw",
+        "lr": 1e-4,
+        "weight_decay": 1e-4,
+        "warmup_epochs": 0,
+    }
+    paper |= {"schedule": "cosine", "label_shift": True, "image_size": (512, 512), "fit": (2048, 512), "flip": True}
+    paper |= {
+        "scale_range": (0.5, 2),
+        "max_class_share": 0.75,
+        "photometric": True,
+        "class_weights": None,
+        "smoothing": 0,
+    }
+    assert config.model_dump(include=set(paper)) == paper
+    spec = open_model(segmenter)[0].model_copy(update={"fit": config.fit})
+    sizes = [network_size(spec, size, None) for size in ((683, 512), (256, 300), (5000, 500))]
+    assert sizes == [(704, 512), (512, 608), (2048, 224)]
+
+
+def test_small_crops_are_evaluated_at_the_scale_of_training(segmenter):
+    assert network_size(open_model(segmenter)[0], (640, 480), None) == (640, 480)
+    for situation, fit in ((Situation(300, 360, True), None), (Situation(300, 3648, True), (2048, 512))):
+        assert apply_recipe(TrainConfig(task="segment"), situation).fit == fit
+
+
+@given(st.integers(8, 70), st.integers(8, 70), st.integers(1, 150), st.integers(1, 150))
+def test_logits_are_resized_to_the_mask_before_the_argmax(height, width, mask_height, mask_width):
+    logits = torch.randn(5, height, width)
+    want = F.interpolate(logits[None], (mask_height, mask_width), mode="bilinear")[0]
+    got = torch.from_numpy(segment(lambda x: x, logits, (height, width), (mask_height, mask_width)))
+    torch.testing.assert_close(want.gather(0, got[None].long())[0], want.amax(0), atol=1e-3, rtol=0)
+
+
+@given(st.integers(20, 200), st.integers(20, 200), st.sampled_from([0.3, 1, 2.5]))
+def test_windows_leave_no_seam_for_a_local_network(height, width, zoom):
+    image, seen = torch.randn(4, height, width), []
+
+    def blur(x):
+        seen.append(max(x.shape[2:]))
+        return F.avg_pool2d(x, 3, 1, 1)
+
+    size = round(zoom * height), round(zoom * width)
+    windowed = segment(blur, image, (48, 48), size)
+    assert max(seen) <= 48
+    assert (windowed == segment(blur, image, (height, width), size)).mean() > 0.999
+
+
+@pytest.mark.parametrize("options", [{}, {"window": 64}, {"flip": True}, {"scale": 0.5}], ids=str)
+def test_the_predictor_gives_masks_at_the_photos_size(segmenter, options):
+    photo, truth = scene(1, (201, 133))
+    mask = shuffleformer.load(segmenter, **options)(photo)["mask"]
+    assert (mask.shape, mask.dtype) == (truth.shape, np.uint8)
+    assert (mask == truth).mean() > 0.9
+
+
+def test_flip_averaging_makes_the_mask_mirror_with_the_photo(segmenter):
+    photo = Image.fromarray(np.random.default_rng(0).integers(255, size=(64, 64, 3), dtype=np.uint8))
+    one, mirrored = shuffleformer.load(segmenter, flip=True)([photo, photo.transpose(Image.Transpose.FLIP_LEFT_RIGHT)])
+    assert (one["mask"] == mirrored["mask"][:, ::-1]).mean() > 0.999
+
+
+def test_a_large_photo_goes_through_in_windows(segmenter, monkeypatch):
+    sizes = []
+    monkeypatch.setattr(shuffleformer.SemanticFPN, "forward", lambda _, x: sizes.append(x.shape[2:]) or x)
+    photo, truth = scene(2, (2500, 1200))
+    assert (shuffleformer.load(segmenter)(photo)["mask"] == truth).mean() > 0.999
+    assert sizes == [(1024, 1024)] * 6
+
+
+def test_predict_writes_upright_masks_and_overlays_and_spares_labels(cli, segmenter, tmp_path):
+    data = write_scenes(tmp_path / "data")
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    scene(0)[0].save(data / "images" / "turned.jpg", exif=exif)
+    for _ in range(2):
+        status, out, _ = cli("predict", segmenter, data / "images", "--out", data / "images" / "out", "--json")
+        results = json.loads(out)
+        assert (status, len(results), len({one["mask"] for one in results})) == (0, 9, 9)
+    assert Image.open(data / "images/out/masks/turned.png").size == (48, 64)
+    assert Image.open(data / "images/out/overlays/turned.jpg").size == (48, 64)
+    before = contents(data)
+    status, _, log = cli("predict", segmenter, data / "images/train", data / "images/val", "--out", data)
+    assert (status, contents(data)) == (2, before)
+    assert "will not be replaced" in log
+
+
+def test_output_names_never_collide():
+    paths = ["a/x.jpg", "b/x.jpg", "b/x.png", "a/y.jpg", "a/Y.png", "c/y-2.jpg", "c/z.jpg"]
+    assert [output_names(paths)[path] for path in paths] == ["a/x", "b/x", "b/x-2", "y", "Y-3", "y-2", "z"]
+
+
+@pytest.mark.parametrize("class_weights", [None, "balanced"])
+def test_the_loss_counts_every_pixel_and_survives_an_ignored_batch(segmenter, class_weights):
+    config = TrainConfig(task="segment", class_weights=class_weights)
+    task = SegmenterTraining(
+        config, SegmenterTraining.read_data(segmenter.parent / "data", config), open_model(segmenter)[0]
+    )
+    logits = torch.zeros(1, 3, 2, 2, requires_grad=True)
+    loss = task.loss(logits, torch.full((1, 2, 2), -1))
+    loss.backward()
+    assert (loss.item(), logits.grad.unique().tolist()) == (0, [0])
+    weight = 1 if class_weights is None else task.class_weights[2].item()
+    assert task.loss(logits, torch.tensor([[[2, -1], [-1, -1]]])).item() == pytest.approx(weight * np.log(3) / 4)
+    images, targets = task.prepare(*(tensor[None] for tensor in task.read(0, (64, 80))))
+    assert (images[..., 48:, :] == 0).all()
+    assert (targets[..., 64:] == -1).all()
+
+
+def test_binary_masks_train_like_zero_and_one(tmp_path):
+    for value in (1, 255):
+        data = write_scenes(
+            tmp_path / f"data{value}", lambda mask, value=value: Image.fromarray(np.uint8(value * (mask == 1)))
+        )
+        shuffleformer.train(data, tmp_path / str(value), **QUICK, binary_masks=value == 255)
+    assert same_tensors(weights(tmp_path / "1" / "last"), weights(tmp_path / "255" / "last"))
+    assert shuffleformer.evaluate(tmp_path / "255", data) == shuffleformer.evaluate(tmp_path / "1", tmp_path / "data1")
+    with pytest.raises(UserError, match="trained without --binary-masks"):
+        shuffleformer.evaluate(tmp_path / "1", data)
+
+
+def test_unsplit_pairs_are_held_out_and_a_damaged_photo_is_skipped(tmp_path):
+    data = write_scenes(tmp_path / "data", counts=(("", 10),))
+    (data / "images" / "0.png").write_bytes(b"")
+    best = shuffleformer.train(data, tmp_path / "run", **QUICK)
+    assert (best["skipped_images"], shuffleformer.evaluate(tmp_path / "run", data)["samples"]) == (1, 2)
+
+
+def test_init_takes_a_classifiers_backbone_or_a_whole_segmenter(trained, segmenter, data, tmp_path):
+    scenes, still = write_scenes(tmp_path / "scenes"), {"steps": 1, "lr": 1e-12, "warmup_lr": 0}
+    shuffleformer.train(scenes, tmp_path / "a", init=trained, **still)
+    new = weights(tmp_path / "a" / "last")
+    for name, tensor in weights(trained / "best").items():
+        if name.startswith("stages"):
+            torch.testing.assert_close(new[name.replace("stages.", "backbone.stages_")], tensor)
+    assert yaml.safe_load((tmp_path / "a" / "config.yaml").read_text())["recipe"] == "finetune"
+
+    shuffleformer.train(scenes, tmp_path / "b", init=segmenter, num_classes=4, **still)
+    old, new = weights(segmenter / "best"), weights(tmp_path / "b" / "last")
+    torch.testing.assert_close(new["head.branches.0.0.weight"], old["head.branches.0.0.weight"])
+    assert len(new["head.classifier.bias"]) == 4
+    with pytest.raises(UserError, match="cannot start a classifier"):
+        shuffleformer.train(data, tmp_path / "c", init=segmenter)
+
+
+@pytest.mark.parametrize("model", ["swin_tiny_patch4_window7_224", "coatnet_nano_rw_224"])
+def test_backbones_built_for_one_size_segment_any(tmp_path, model):
+    settings = QUICK | {"model": model, "image_size": 64, "optimizer": "adamw"}
+    shuffleformer.train(write_scenes(tmp_path / "data"), tmp_path / "run", **settings)
+    assert shuffleformer.load(tmp_path / "run")(scene(0, (150, 37))[0])["mask"].shape == (37, 150)
+
+
+def test_a_stopped_run_resumes_bit_for_bit(tmp_path, monkeypatch):
+    data, settings = write_scenes(tmp_path / "data"), QUICK | {"epochs": 3, "photometric": True}
+    shuffleformer.train(data, tmp_path / "whole", **settings)
+    update = Learner.update
+    with monkeypatch.context() as patch:
+        patch.setattr(Learner, "update", lambda *a: (a[-1] == 2 and signal.raise_signal(signal.SIGINT)) or update(*a))
+        with pytest.raises(KeyboardInterrupt):
+            shuffleformer.train(data, tmp_path / "run", **settings)
+    shuffleformer.train(out=tmp_path / "run", resume=True, workers=1)
+    assert same_tensors(*(load_file(tmp_path / run / "state.safetensors") for run in ("run", "whole")))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"mixup": 0.2}, "--mixup is for --task classify"), ({"recipe": "imagenet"}, "not for the task segment")],
+)
+def test_a_classifiers_settings_are_refused(segmenter, tmp_path, settings, message):
+    with pytest.raises(UserError, match=message):
+        shuffleformer.train(segmenter.parent / "data", tmp_path / "run", **settings)
