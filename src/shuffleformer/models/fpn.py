@@ -2,12 +2,16 @@
 
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 
 from shuffleformer.errors import UserError
 from shuffleformer.models.factory import architecture_of, create_model, has_fixed_size
+from shuffleformer.ops.dispatch import wide_conv3x3
+
+torch.fx.wrap("wide_conv3x3")
 
 STRIDES = (4, 8, 16, 32)
 NECK_WIDTH, HEAD_WIDTH = 256, 128
@@ -22,13 +26,23 @@ def _resize(x: Tensor, like: Tensor) -> Tensor:
     return F.interpolate(x, like.shape[-2:], mode="bilinear", align_corners=False)
 
 
+class Conv3x3(nn.Conv2d):
+    """Most of a segmenter's arithmetic is in these."""
+
+    def __init__(self, in_channels: int, out_channels: int, bias: bool) -> None:
+        super().__init__(in_channels, out_channels, 3, padding=1, bias=bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return wide_conv3x3(input, self.weight, self.bias) if self.training else super().forward(input)
+
+
 class Neck(nn.Module):
     """The feature pyramid: each level gets the sum of itself and all coarser ones."""
 
     def __init__(self, channels: list[int]) -> None:
         super().__init__()
         self.laterals = nn.ModuleList(nn.Conv2d(width, NECK_WIDTH, 1) for width in channels)
-        self.outputs = nn.ModuleList(nn.Conv2d(NECK_WIDTH, NECK_WIDTH, 3, padding=1) for _ in channels)
+        self.outputs = nn.ModuleList(Conv3x3(NECK_WIDTH, NECK_WIDTH, bias=True) for _ in channels)
         for module in self.modules():
             if isinstance(module, nn.Conv2d) and module.bias is not None:
                 nn.init.xavier_uniform_(module.weight)
@@ -44,7 +58,7 @@ class Neck(nn.Module):
 def _branch(doublings: int) -> nn.Sequential:
     layers: list[nn.Module] = []
     for unit in range(max(doublings, 1)):
-        convolution = nn.Conv2d(HEAD_WIDTH if unit else NECK_WIDTH, HEAD_WIDTH, 3, padding=1, bias=False)
+        convolution = Conv3x3(HEAD_WIDTH if unit else NECK_WIDTH, HEAD_WIDTH, bias=False)
         layers += [convolution, nn.BatchNorm2d(HEAD_WIDTH), nn.ReLU(inplace=True)]
         if doublings:
             layers.append(nn.Upsample(scale_factor=2, mode="bilinear", align_corners=False))

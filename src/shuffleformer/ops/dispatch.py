@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from timm.models import register_notrace_function
 from torch import Tensor
 
+from shuffleformer.ops import winograd
 from shuffleformer.ops.folding import fold_mixer_weight, fold_stem_weight, space_to_depth, widen_groups
 
 # A group should fill one vector register.
@@ -51,3 +52,12 @@ def stem(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         x = F.conv2d(x.contiguous(memory_format=torch.channels_last), weight, bias, 4, 3)
     # A one-channel input has no layout of its own to pass on.
     return x.contiguous(memory_format=torch.channels_last)
+
+
+@register_notrace_function
+def wide_conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Padding 1. Winograd's form repays its transforms only in eager fp32 on a CPU, and not on small maps."""
+    eager_fp32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu") and not torch.compiler.is_compiling()
+    if x.is_cpu and eager_fp32 and x[:, 0].numel() >= 1024:
+        return winograd.conv3x3(x, weight, bias)
+    return F.conv2d(x, weight, bias, padding=1)
