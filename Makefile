@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint gpu
 
 setup: .venv/.installed
 
@@ -14,7 +14,10 @@ demo: setup
 	$(BIN)/python examples/digits.py
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+gpu: setup
+	PATH="$(abspath $(BIN)):$$PATH" benchmarks/gpu.sh
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,15 +1,14 @@
+import os
 import tarfile
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import QUICK, SMALL, write_splits
+from helpers import QUICK, write_splits
 from hypothesis import settings
-from timm.models import register_model
 
 import shuffleformer
-from shuffleformer.cli.app import main
-from shuffleformer.models import variants
+from shuffleformer.cli.main import main
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -17,14 +16,15 @@ settings.load_profile("quick")
 PACKS = Path(__file__).parents[2] / "shared" / "data"
 
 
-def shuffleformer_test(pretrained=False, **kwargs):
-    return variants._create(SMALL, pretrained, **kwargs)
+@pytest.fixture(scope="session", autouse=True)
+def _cache_of_its_own(tmp_path_factory):
+    os.environ["SHUFFLEFORMER_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
-variants.SIZES[SMALL] = {"depths": (1, 1, 1, 1), "dims": (16, 16, 32, 32), "drop_path_rate": 0.1}
-variants.default_cfgs[SMALL] = variants.default_cfgs["shuffleformer_minute"]
-shuffleformer_test.__module__ = variants.__name__
-register_model(shuffleformer_test)
+def pytest_configure():
+    if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores
+        os.environ["OMP_NUM_THREADS"] = "1"
+        torch.set_num_threads(1)
 
 
 def pytest_runtest_setup(item):

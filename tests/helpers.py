@@ -6,11 +6,24 @@ import numpy as np
 import torch
 from PIL import Image
 from safetensors.torch import load_file
+from timm.models import register_model
+
+from shuffleformer.models import variants
 
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
-# A real ShuffleFormer, narrow enough to train in a blink. conftest.py registers it.
+# A real ShuffleFormer, narrow enough to train in a blink.
 SMALL = "shuffleformer_test"
 QUICK = {"model": SMALL, "image_size": 32, "epochs": 1, "device": "cpu", "precision": "fp32", "workers": 0}
+
+
+def shuffleformer_test(pretrained=False, **kwargs):
+    return variants._create(SMALL, pretrained, **kwargs)
+
+
+variants.SIZES[SMALL] = {"depths": (1, 1, 1, 1), "dims": (16, 16, 32, 32), "drop_path_rate": 0.1}
+variants.default_cfgs[SMALL] = variants.default_cfgs["shuffleformer_minute"]
+shuffleformer_test.__module__ = variants.__name__
+register_model(shuffleformer_test)
 
 
 def noisy(colour, seed, size=(40, 36)):
@@ -68,3 +81,14 @@ def write_scenes(folder, encode=Image.fromarray, counts=(("train", 6), ("val", 2
                 (place := folder / layout.format(half=half, split=split)).mkdir(parents=True, exist_ok=True)
                 image.save(place / f"{number}.png")
     return folder
+
+
+def lively(model):
+    """Moves norms, biases and statistics off their neutral starting values, behind which a mistake could hide."""
+    with torch.no_grad():
+        for name, tensor in model.state_dict().items():
+            if tensor.ndim == 1:
+                tensor += 0.3 * (torch.rand_like(tensor) if "var" in name else torch.randn_like(tensor))
+            elif ".mlp." in name:
+                tensor.normal_(std=tensor.shape[1] ** -0.5)
+    return model

@@ -12,19 +12,40 @@ from shuffleformer.models.fpn import SemanticFPN
 from shuffleformer.models.mixers import ShuffleMixing
 
 if TYPE_CHECKING:
+    from shuffleformer.experiments.ablation import ablate
+    from shuffleformer.experiments.benchmark import bench
     from shuffleformer.inference.cost import info
     from shuffleformer.inference.evaluation import evaluate
+    from shuffleformer.inference.exporting import export
+    from shuffleformer.inference.optimizing import optimize
     from shuffleformer.inference.predictor import load, predict
     from shuffleformer.training.launch import train
 
 __version__ = "0.1.0"
-__all__ = ["SemanticFPN", "ShuffleMixing", "UserError", "evaluate", "info", "load", "predict", "train"]
+__all__ = [
+    "SemanticFPN",
+    "ShuffleMixing",
+    "UserError",
+    "ablate",
+    "bench",
+    "evaluate",
+    "export",
+    "info",
+    "load",
+    "optimize",
+    "predict",
+    "train",
+]
 
 # Imported on first use, so that users of the backbone alone do not pay for the workflows.
 _WORKFLOWS = {
+    "ablate": "experiments.ablation",
+    "bench": "experiments.benchmark",
     "evaluate": "inference.evaluation",
+    "export": "inference.exporting",
     "info": "inference.cost",
     "load": "inference.predictor",
+    "optimize": "inference.optimizing",
     "predict": "inference.predictor",
     "train": "training.launch",
 }

@@ -1,6 +1,6 @@
 import sys
 
-from shuffleformer.cli.app import main
+from shuffleformer.cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

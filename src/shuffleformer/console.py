@@ -2,13 +2,16 @@
 
 import re
 import time
+from collections.abc import Iterator
 from datetime import timedelta
-from typing import Self
+from typing import Self, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 PLAIN_LINE_SECONDS = 30
+
+T = TypeVar("T")
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -22,6 +25,11 @@ def say(message: str) -> None:
     _console.print(printable(message))
 
 
+def mute() -> None:
+    """For every rank but the first."""
+    _console.quiet = True
+
+
 class Meter:
     """Progress, images per second and time left: a bar on a terminal, an occasional plain line elsewhere."""
 
@@ -30,6 +38,7 @@ class Meter:
         self._images = 0
         self._started = self._last_line = time.monotonic()
         self._silent = silent
+        self._waited: float | None = None
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -50,6 +59,14 @@ class Meter:
         if not self._bar.disable:
             self._bar.stop()
 
+    def waiting_for(self, items: Iterator[T]) -> Iterator[T]:
+        """The items, with the time that they keep the caller waiting added to the status."""
+        asked = time.monotonic()
+        for item in items:
+            self._waited = (self._waited or 0) + time.monotonic() - asked
+            yield item
+            asked = time.monotonic()
+
     def advance(self, units: int, images: int, loss: float | None = None) -> None:
         self._done += units
         self._images += images
@@ -63,4 +80,5 @@ class Meter:
     def pace(self) -> str:
         elapsed = max(time.monotonic() - self._started, 1e-9)
         left = elapsed * (self._total - self._done) / max(self._done - self._done_at_start, 1)
-        return f"{self._images / elapsed:.1f} images/s  {timedelta(seconds=round(left))} left"
+        waited = "" if self._waited is None else f"data wait {self._waited / elapsed:.0%}  "
+        return f"{self._images / elapsed:.1f} images/s  {waited}{timedelta(seconds=round(left))} left"

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from shuffleformer.errors import UserError, check_choice
+from shuffleformer.ranks import ALONE, Ranks
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -24,31 +25,45 @@ def has_native_bf16(device: torch.device) -> bool:
     )
 
 
-def _choose_device(name: str) -> torch.device:
+def untried_gpu_paths() -> bool:
+    """Whether the user asked for the Triton kernels, CUDA graphs and compiled training. None has run on a GPU."""
+    return os.environ.get("SHUFFLEFORMER_FAST_GPU") == "1"
+
+
+def _choose_device(name: str, ranks: Ranks) -> torch.device:
     present = [f"cuda:{i}" for i in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
-    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+    if ranks.local_size > 1 and present and name != "cpu":
+        if name not in ("auto", "cuda") or ranks.local_size > len(present):
+            raise UserError(
+                f"Each of the {ranks.local_size} processes needs a GPU of its own, and there are {len(present)}. "
+                "Leave --device out, and start one process per GPU."
+            )
+        return torch.device("cuda", ranks.local_rank)
+    present += ["mps", "cpu"] if torch.backends.mps.is_available() and ranks.size == 1 else ["cpu"]
     if name == "auto":
         return torch.device(present[0])
     if name not in present and f"{name}:0" not in present:
         raise UserError(f"There is no device '{name}' on this machine. Choose from: auto, {', '.join(present)}.")
-    return torch.device(name)
+    return torch.device(name if name in present else f"{name}:0")
 
 
 @dataclass(frozen=True)
 class Hardware:
     device: torch.device
     precision: str
+    ranks: Ranks = ALONE
 
     @classmethod
-    def choose(cls, device: str = "auto", precision: str = "auto") -> Self:
+    def choose(cls, device: str = "auto", precision: str = "auto", ranks: Ranks = ALONE) -> Self:
         check_choice("precision", precision, ("auto", *DTYPES))
-        chosen = _choose_device(str(device))
+        chosen = _choose_device(str(device), ranks)
         if precision == "auto":
             precision = "bf16" if has_native_bf16(chosen) else "fp16" if chosen.type == "cuda" else "fp32"
-        return cls(chosen, precision)
+        return cls(chosen, precision, ranks)
 
     def __str__(self) -> str:
-        return f"{self.device} in {self.precision}"
+        devices = self.device if self.ranks.size == 1 else f"{self.ranks.size} × {self.device.type}"
+        return f"{devices} in {self.precision}"
 
     def autocast(self) -> torch.autocast:
         reduced = self.precision != "fp32"
@@ -64,6 +79,7 @@ class Hardware:
     def default_workers(self) -> int:
         """Loader processes. On a CPU they compete with the model for cores, so they get only a share."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = max(cores // self.ranks.local_size, 1)
         if platform.system() != "Linux":
             return 0  # elsewhere each worker starts a new interpreter, which reruns an unguarded script
         return min(cores // 4, 4) if self.device.type == "cpu" else min(cores - 1, 16)

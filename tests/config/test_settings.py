@@ -20,7 +20,7 @@ def test_the_imagenet_recipe_is_the_papers():
         "erase": 0.25,
         "eval_crop": 224 / 256,
     }
-    paper |= {"jitter": 0, "ema": None, "drop_path": None, "half_size_share": 0}
+    paper |= {"jitter": 0, "ema": None, "drop_path": None, "weight_init": "standard"}
     assert config.model_dump(include=set(paper)) == paper
     rates = [learning_rate(config, round(epoch * 5005), 300 * 5005, 5005) for epoch in (0, 2, 5, 152.5, 300)]
     assert rates == pytest.approx([1e-6, 1.506e-4, 3.75e-4, 1.925e-4, 1e-5], rel=1e-4)

@@ -1,3 +1,4 @@
+import random
 from collections import Counter
 
 import numpy as np
@@ -6,13 +7,17 @@ import torch
 from helpers import noisy
 from hypothesis import given
 from hypothesis import strategies as st
-from timm.data import create_transform
+from PIL import Image
+from timm.data import auto_augment, create_transform
+from timm.data.random_erasing import RandomErasing
 
 from shuffleformer.config.recipes import Situation, apply_recipe
 from shuffleformer.config.settings import TrainConfig
-from shuffleformer.data.augmentation import BatchAugmentation, image_augmentation
+from shuffleformer.data.augmentation import BatchAugmentation, ImageAugmentation, erase
 from shuffleformer.data.loading import seed_host, shuffled
+from shuffleformer.data.packed import PackedPaths
 from shuffleformer.data.preprocessing import Preprocessing
+from shuffleformer.data.sliding import OPERATIONS
 from shuffleformer.data.splits import hold_out
 
 
@@ -35,14 +40,50 @@ def test_holding_out_is_seeded_and_stratified(sizes, seed):
 
 def test_the_papers_augmentation_equals_timms_draw_for_draw():
     config = apply_recipe(TrainConfig(recipe="imagenet"), Situation(1_281_167, 375, on_cpu=False))
-    ours = image_augmentation(config, config.image_size, Preprocessing())
+    ours = ImageAugmentation(config, Preprocessing().mean)
     theirs = create_transform(224, True, auto_augment="rand-m9-mstd0.5-inc1", interpolation="bicubic", normalize=False)
-    photo = noisy((100, 150, 60), 0, (300, 200))
-    for seed in range(30):
+    photo = noisy((100, 150, 60), 0, (30, 20)).resize((500, 375))
+    for seed in range(60):
         seed_host(seed)
-        want = theirs(photo)
+        want, next_draw = theirs(photo).permute(1, 2, 0).numpy().astype(int), random.random()
         seed_host(seed)
-        assert torch.equal(ours(photo), want)
+        # Resizing rounds differently, which equalising or solarising can magnify in a few pixels.
+        assert np.abs(ours(np.asarray(photo), (224, 224)) - want).mean() < 0.5
+        assert random.random() == next_draw
+
+
+@given(st.sampled_from(list(OPERATIONS)), st.floats(-0.9, 0.9, width=64), st.integers(1, 40), st.integers(1, 40))
+def test_shears_and_translations_equal_pillows(name, amount, width, height):
+    photo, amount = noisy((100, 220, 30), 0, (width, height)), round(amount, 3) + 1e-7
+    options = {"fillcolor": (1, 2, 3), "resample": Image.Resampling.BICUBIC}
+    got, want = (np.asarray(ops[name](photo, amount, **options), int) for ops in (OPERATIONS, auto_augment.NAME_TO_OP))
+    assert np.abs(got - want).max() <= 1
+
+
+def test_erasing_has_timms_distribution():
+    seed_host(0)
+    ours, theirs = (torch.zeros(4000, 3, 16, 24).contiguous(memory_format=torch.channels_last) for _ in range(2))
+    ours, theirs = erase(ours, 0.25), RandomErasing(0.25, mode="pixel", device="cpu")(theirs)
+    for statistic in (
+        lambda x: x.any(3).any(2),
+        lambda x: x.any(3),
+        lambda x: x.any(2),
+        lambda x: x != 0,
+        torch.square,
+    ):
+        assert abs(statistic(ours).float().mean() / statistic(theirs).float().mean() - 1) < 0.1
+    assert ((ours != 0).float().mean((0, 1)) - (theirs != 0).float().mean((0, 1))).abs().max() < 0.025
+
+
+def test_an_unlabelled_image_adds_nothing_to_the_targets():
+    targets = BatchAugmentation(TrainConfig(smoothing=0.2), 2)(torch.zeros(2, 3, 8, 8), torch.tensor([-1, 1]))[1]
+    torch.testing.assert_close(targets, torch.tensor([[0, 0], [0.1, 0.9]]))
+
+
+@given(st.lists(st.sampled_from(["", "a", "é/猫.jpg", "bad\udcff"])), st.slices(6))
+def test_packed_paths_behave_like_a_list(paths, part):
+    packed = PackedPaths(paths)
+    assert (list(packed), packed[part], len(packed)) == (paths, paths[part], len(paths))
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 7])
@@ -56,5 +97,5 @@ def test_mixed_labels_match_the_mixed_pixels_in_odd_batches(count):
 
 def test_without_flip_and_crop_the_whole_image_is_seen_as_it_is():
     photo = noisy((100, 150, 60), 0, (48, 32))
-    augment = image_augmentation(TrainConfig(flip=False, crop=False), (32, 48), Preprocessing())
-    assert all(np.array_equal(augment(photo).permute(1, 2, 0), photo) for _ in range(10))
+    augment = ImageAugmentation(TrainConfig(flip=False, crop=False), Preprocessing().mean)
+    assert all(np.array_equal(augment(np.asarray(photo), (32, 48)), photo) for _ in range(10))

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shuffleformer.ops import dispatch, folding, reference
+from shuffleformer.ops import dispatch, folding, reference, winograd
 
 sides = st.integers(1, 11)
 odd_sizes = st.sampled_from([1, 3, 5, 7, 9, 11, 13])
@@ -64,3 +64,12 @@ def test_shift_moves_four_slices_and_fills_with_zeros():
     x = torch.tensor([[1.0, 2], [3, 4]]).expand(1, 12, 2, 2)
     moved = [[[2, 0], [4, 0]], [[0, 1], [0, 3]], [[3, 4], [0, 0]], [[0, 0], [1, 2]]]
     assert dispatch.shift_mix(x)[0].tolist() == moved + [[[1, 2], [3, 4]]] * 8
+
+
+@given(sides, sides, st.booleans())
+def test_winograd_equals_the_direct_convolution(height, width, biased):
+    inputs = [random(2, 3, height, width), random(5, 3, 3, 3), random(5)]
+    arguments = [*inputs[:2], inputs[2] if biased else None]
+    assert_same_values_and_gradients(
+        winograd.conv3x3(*arguments), F.conv2d(*arguments, padding=1), inputs[: 2 + biased]
+    )

@@ -57,7 +57,7 @@ def test_classes_match_by_name(tmp_path, trained):
     write_classes(tmp_path / "a" / "train", 2, dict.fromkeys(["1", "10", "2", "e\u0301"], (0, 0, 0)))
     write_classes(tmp_path / "a" / "val", 1, dict.fromkeys(["10", "\u00e9"], (0, 0, 0)))
     found = read(tmp_path / "a")
-    assert (found.classes, found.val.labels) == (["1", "2", "10", "é"], [2, 3])
+    assert (found.classes, found.val.labels.tolist()) == (["1", "2", "10", "é"], [2, 3])
 
     write_classes(tmp_path / "b" / "val", 4, {"red": COLOURS["red"]})
     scores = shuffleformer.evaluate(trained, tmp_path / "b")

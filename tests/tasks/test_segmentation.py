@@ -170,7 +170,7 @@ def test_output_names_never_collide():
 
 @pytest.mark.parametrize("class_weights", [None, "balanced"])
 def test_the_loss_counts_every_pixel_and_survives_an_ignored_batch(segmenter, class_weights):
-    config = TrainConfig(task="segment", class_weights=class_weights)
+    config = TrainConfig(task="segment", class_weights=class_weights, image_size=(64, 80))
     task = SegmenterTraining(
         config, SegmenterTraining.read_data(segmenter.parent / "data", config), open_model(segmenter)[0]
     )
@@ -180,9 +180,25 @@ def test_the_loss_counts_every_pixel_and_survives_an_ignored_batch(segmenter, cl
     assert (loss.item(), logits.grad.unique().tolist()) == (0, [0])
     weight = 1 if class_weights is None else task.class_weights[2].item()
     assert task.loss(logits, torch.tensor([[[2, -1], [-1, -1]]])).item() == pytest.approx(weight * np.log(3) / 4)
-    images, targets = task.prepare(*(tensor[None] for tensor in task.read(0, (64, 80))))
+    images, targets = task.prepare(*(torch.from_numpy(array)[None] for array in task.read(0)))
     assert (images[..., 48:, :] == 0).all()
     assert (targets[..., 64:] == -1).all()
+
+
+def test_the_loss_in_parts_equals_the_loss_on_full_resolution_logits(segmenter, monkeypatch):
+    config = TrainConfig(task="segment")
+    task = SegmenterTraining(
+        config, SegmenterTraining.read_data(segmenter.parent / "data", config), open_model(segmenter)[0]
+    )
+    logits, targets = torch.randn(5, 3, 9, 12, requires_grad=True), torch.randint(-1, 3, (5, 33, 47))
+    enlarged = torch.nn.functional.interpolate(logits, (33, 47), mode="bilinear")
+    want = torch.nn.functional.cross_entropy(enlarged, targets, ignore_index=-1, reduction="none").mean()
+    monkeypatch.setattr("shuffleformer.tasks.segmentation.training.LOGITS_AT_ONCE", 2 * 3 * 33 * 47)
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.append(tensor) or tensor, lambda tensor: tensor):
+        got = task.loss(logits, targets)
+    assert not any(tensor.is_floating_point() and tensor.shape[2:] == (33, 47) for tensor in kept)
+    torch.testing.assert_close((got, torch.autograd.grad(got, logits)), (want, torch.autograd.grad(want, logits)))
 
 
 def test_binary_masks_train_like_zero_and_one(tmp_path):
@@ -233,7 +249,9 @@ def test_a_stopped_run_resumes_bit_for_bit(tmp_path, monkeypatch):
     shuffleformer.train(data, tmp_path / "whole", **settings)
     update = Learner.update
     with monkeypatch.context() as patch:
-        patch.setattr(Learner, "update", lambda *a: (a[-1] == 2 and signal.raise_signal(signal.SIGINT)) or update(*a))
+        patch.setattr(
+            Learner, "update", lambda *a: (a[-1].number == 2 and signal.raise_signal(signal.SIGINT)) or update(*a)
+        )
         with pytest.raises(KeyboardInterrupt):
             shuffleformer.train(data, tmp_path / "run", **settings)
     shuffleformer.train(out=tmp_path / "run", resume=True, workers=1)

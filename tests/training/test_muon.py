@@ -13,7 +13,7 @@ def test_whitening_equals_timms_newton_schulz(rows, extra, rank, scale):
     torch.manual_seed(0)
     x = scale * torch.randn(rows, rank) @ torch.randn(rank, rows + extra)
     want = zeropower_via_newtonschulz(x, 5, _COEFFICIENTS["quintic"], eps=1e-30, dtype=torch.float64)
-    assert (whitening(x) @ x / x.norm() - want).norm() < 0.01 * want.norm()
+    assert (whitening(x[None])[0] @ x / x.norm() - want).norm() < 0.01 * want.norm()
 
 
 @pytest.mark.parametrize("shape", [(16, 64), (64, 16), (24, 8, 3, 3)])
@@ -35,3 +35,21 @@ def test_a_zero_gradient_moves_nothing():
     optimizer.param_groups[0]["lr"] = 0.1
     optimizer.step()
     assert parameter.unique().tolist() == [1]
+
+
+@pytest.mark.parametrize("refresh", [1, 3])
+def test_matrices_taken_together_move_as_they_do_alone_and_not_at_all_on_a_bad_step(refresh):
+    results = []
+    for batched in (False, True):
+        torch.manual_seed(0)
+        parameters = [torch.ones(shape, requires_grad=True) for shape in [(8, 32), (32, 8), (8, 32), (8, 4, 3, 3)] * 2]
+        optimizer = Muon(parameters, 0.1, 0.9, refresh)
+        optimizer.batched, optimizer.param_groups[0]["lr"] = batched, 0.01
+        for step in range(8):
+            before, optimizer.found_inf = [p.clone() for p in parameters], torch.tensor(float(step == 3))
+            for parameter in parameters:
+                parameter.grad = torch.randn_like(parameter) / (step != 3)
+            optimizer.step()
+            assert all(map(torch.equal, before, parameters)) == (step == 3)
+        results.append(parameters)
+    torch.testing.assert_close(*results)

@@ -17,15 +17,15 @@ from shuffleformer.training.learner import Learner
 
 # Everything that has state or draws random numbers is on.
 BUSY = QUICK | {"epochs": 3, "batch_size": 5, "norm": "batch", "ema": 0.9, "mixup": 0.4, "erase": 0.5, "drop_path": 0.2}
-BUSY |= {"rand_augment": "rand-m9", "muon_refresh": 3, "half_size_share": 0.3}
+BUSY |= {"rand_augment": "rand-m9", "muon_refresh": 3}
 
 
 def before_update(monkeypatch, action):
     update = Learner.update
 
-    def spied(self, images, targets, lr, step):
-        action(self, step)
-        return update(self, images, targets, lr, step)
+    def spied(self, images, targets, step):
+        action(self, step.number)
+        return update(self, images, targets, step)
 
     monkeypatch.setattr(Learner, "update", spied)
 
@@ -92,8 +92,8 @@ def test_ema_is_what_gets_saved(data, tmp_path):
         load_file(tmp_path / "run" / "state.safetensors"),
         weights(tmp_path / "run" / "last")["head.fc.weight"],
     )
-    assert torch.equal(saved, state["average.head.fc.weight"])
-    assert not torch.equal(saved, state["network.head.fc.weight"])
+    assert torch.equal(saved, state["average.network.head.fc.weight"])
+    assert not torch.equal(saved, state["trained.network.head.fc.weight"])
 
 
 def test_an_earlier_run_is_left_alone(trained, data):
@@ -124,6 +124,21 @@ def test_a_stopped_run_resumes_bit_for_bit(data, tmp_path, monkeypatch, stop_at,
     assert steps == list(range(stop_at + 1, 15))
     assert history(tmp_path / "run") == history(tmp_path / "whole")
     assert all(same_tensors(weights(tmp_path / "run" / m), weights(tmp_path / "whole" / m)) for m in ("best", "last"))
+
+
+def test_the_same_command_resumes_when_the_data_clipped_its_batch(data, tmp_path):
+    first, again = (shuffleformer.train(data, tmp_path / "run", **QUICK, batch_size=500, resume=True) for _ in range(2))
+    assert first == again
+
+
+def test_a_compiled_step_follows_the_plain_one(data, tmp_path, monkeypatch):
+    # Dynamo and autograd's tracing, which meet our code; Inductor's code generation takes a minute.
+    compile = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda step, **_: compile(step, backend="aot_eager", fullgraph=True))
+    for compiled in (False, True):
+        shuffleformer.train(data, tmp_path / str(compiled), **QUICK, drop_path=0, compile=compiled)
+    losses = [history(tmp_path / str(compiled))[0]["train_loss"] for compiled in (False, True)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)
 
 
 def test_a_failure_at_any_write_resumes_bit_for_bit(data, tmp_path, monkeypatch):

@@ -1,20 +1,27 @@
 """The commands and their flags."""
 
-import io
-import sys
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
 
-import torch
-from cyclopts import App, CycloptsError, Parameter
-from pydantic import ValidationError
+from cyclopts import App, Parameter
 
 import shuffleformer
 from shuffleformer.cli import printing
-from shuffleformer.config.settings import TrainConfig, explain
+from shuffleformer.cli.options import (
+    Device,
+    Flip,
+    Json,
+    Model,
+    Names,
+    Precision,
+    Scale,
+    Settings,
+    Sides,
+    Switch,
+    Window,
+    Workers,
+)
+from shuffleformer.config.settings import TrainConfig
 from shuffleformer.console import say
-from shuffleformer.errors import UserError
 from shuffleformer.hardware import keep_freed_memory
 from shuffleformer.inference.predictor import report_unreadable
 
@@ -27,23 +34,11 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 
-Switch = Annotated[bool, Parameter(negative=())]
-Json = Annotated[bool, Parameter(negative=(), help="Print one JSON value and nothing else.")]
-Model = Annotated[str, Parameter(help="A run folder, a model folder, hf-hub:OWNER/NAME or a pretrained timm name.")]
-Flip = Annotated[bool, Parameter(negative=(), help="Average over each image and its mirror image.")]
-Window = Annotated[int | None, Parameter(help="Segment in sliding windows of this side. Large photos always get them.")]
-Scale = Annotated[float | None, Parameter(help="Segment at this multiple of each photo's size, instead of as trained.")]
-Precision = Annotated[
-    Literal["auto", "fp32", "bf16", "fp16"], Parameter(help=TrainConfig.model_fields["precision"].description)
-]
-Device = Annotated[str, Parameter(help=TrainConfig.model_fields["device"].description)]
-Workers = Annotated[int | None, Parameter(help=TrainConfig.model_fields["workers"].description)]
-
 
 @app.command(sort_key=0)
 def train(
     *,
-    settings: Annotated[TrainConfig | None, Parameter(name="*", consume_multiple=True)] = None,
+    settings: Settings = None,
     config: Path | None = None,
     resume: Switch = False,
     json: Json = False,
@@ -66,6 +61,7 @@ def evaluate(
     *,
     data: Path,
     split: str = "val",
+    out: Path | None = None,
     flip: Flip = False,
     window: Window = None,
     scale: Scale = None,
@@ -79,11 +75,13 @@ def evaluate(
     Args:
         data: The folder of images.
         split: The split to score; val if not given.
+        out: A folder for report.html and metrics.json.
     """
     metrics = shuffleformer.evaluate(
         model,
         data,
         split=split,
+        out=out,
         flip=flip,
         window=window,
         scale=scale,
@@ -139,9 +137,88 @@ def predict(
 
 
 @app.command(sort_key=3)
+def export(model: Model, /, *, out: Path, int8: Switch = False, data: Path | None = None, json: Json = False) -> None:
+    """Write a model as one ONNX file, and check it against PyTorch.
+
+    Args:
+        out: The file, ending in .onnx.
+        int8: Quantise the matrix products.
+        data: Score this folder's validation images and measure latency, before and after quantising.
+    """
+    (printing.as_json if json else printing.exported)(shuffleformer.export(model, out, int8=int8, data=data))
+
+
+@app.command(sort_key=4)
+def bench(
+    *names: str,
+    batch_size: int | None = None,
+    image_size: Sides = (224,),
+    train: Switch = False,
+    peers: bool | None = None,
+    compile: bool = True,
+    loader: Path | None = None,
+    out: Path | None = None,
+    precision: Precision = "auto",
+    device: Device = "auto",
+    workers: Workers = None,
+    json: Json = False,
+) -> None:
+    """Measure speed and memory beside timm's models of the same size.
+
+    Args:
+        names: timm names or trained models; shuffleformer_tiny if none is given.
+        batch_size: If not given, 8 on a CPU, and 256 on a GPU or 128 for training.
+        image_size: One side, or height and width.
+        train: Time training steps instead of inference.
+        peers: Add Swin, ConvNeXt, FasterNet and ResNet. A lone ShuffleFormer gets them unasked.
+        compile: Also time each model under torch.compile, which takes a minute or more per model.
+        loader: Time the loader alone on these class folders, beside timm's.
+        out: A folder for bench.json and bench.png.
+    """
+    rows = shuffleformer.bench(
+        *names,
+        batch_size=batch_size,
+        image_size=image_size,
+        train=train,
+        peers=peers,
+        compile=compile,
+        loader=loader,
+        out=out,
+        precision=precision,
+        device=device,
+        workers=workers,
+    )
+    (printing.as_json if json else printing.speeds)(rows)
+
+
+@app.command(sort_key=5)
+def ablate(
+    *,
+    seeds: int = 3,
+    tables: Names = ("mixers", "kernels", "norms", "residuals"),
+    peers: Names = (),
+    settings: Settings = None,
+    config: Path | None = None,
+    json: Json = False,
+) -> None:
+    """Run the paper's ablations on your data, with train's flags. Repeat the command to go on after a stop.
+
+    Args:
+        seeds: Runs per variant; 3 if not given.
+        tables: Any of mixers, kernels, norms and residuals, or none; all four if not given.
+        peers: timm models to train under the same recipe.
+        config: A YAML file of train's settings.
+    """
+    keep_freed_memory()
+    given = settings.given() if settings else {}
+    rows = shuffleformer.ablate(seeds=seeds, tables=tables, peers=peers, config=config, **given)
+    (printing.as_json if json else printing.ablation)(rows)
+
+
+@app.command(sort_key=6)
 def info(
     *names: str,
-    image_size: Annotated[tuple[int, ...], Parameter(consume_multiple=True)] = (),
+    image_size: Sides = (),
     mixer: str | None = None,
     kernel_size: int | None = None,
     alpha: int | None = None,
@@ -162,25 +239,3 @@ def info(
     )
     rows = shuffleformer.info(*names, image_size=image_size or None, **variant.model_arguments())
     (printing.as_json if json else printing.costs)(rows)
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # names can be in scripts that the terminal lacks
-    try:
-        return app(arguments, exit_on_error=False, print_error=False) or 0
-    except CycloptsError as error:
-        cause = error.__cause__ or error.__context__
-        message = explain(cause) if isinstance(cause, ValidationError) else str(error)
-    except UserError as error:
-        message = str(error)
-    except torch.OutOfMemoryError:
-        message = "The device ran out of memory. Lower --image-size, or split each batch with --accumulate 2 or more."
-    except BrokenPipeError:
-        return 141
-    except OSError as error:
-        message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
-    except KeyboardInterrupt as stop:
-        return 128 + getattr(stop, "number", 2)
-    say(f"Error: {message}")
-    return 2

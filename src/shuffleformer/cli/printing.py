@@ -1,6 +1,7 @@
 """Results on standard output."""
 
 import json
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,8 +11,8 @@ from rich.table import Column, Table
 
 from shuffleformer.console import printable
 from shuffleformer.data.wordnet import describe
-
-_HEADLINES = {"top1": "top-1", "top5": "top-5", "miou": "mIoU", "pixel_accuracy": "pixel accuracy"}
+from shuffleformer.report.ablation import table as ablation_table
+from shuffleformer.store.card import SCORE_TITLES, scores_in_words
 
 
 def as_json(value: Any) -> None:
@@ -27,7 +28,8 @@ def _table(headings: list[str], rows: Iterable[list[Any]]) -> None:
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:
         table.add_row(*map(_cell, row))
-    Console(markup=False, emoji=False, highlight=False).print(table)
+    # A pipe has no edge to wrap at.
+    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200).print(table)
 
 
 def _in_words(name: str, description: str | None) -> str:
@@ -35,12 +37,12 @@ def _in_words(name: str, description: str | None) -> str:
 
 
 def metrics(result: dict[str, Any]) -> None:
-    per_class = result["per_class"]
-    words = describe(list(per_class))
-    headings = list(next(iter(per_class.values())))
-    _table(["class", *headings], ([_in_words(name, words.get(name)), *row.values()] for name, row in per_class.items()))
-    scores = ", ".join(f"{title} {result[key]:.2f}%" for key, title in _HEADLINES.items() if key in result)
-    print(f"\n{scores} on {result['samples']} images")
+    if per_class := result.get("per_class"):
+        words = describe(list(per_class))
+        rows = ([_in_words(name, words.get(name)), *row.values()] for name, row in per_class.items())
+        _table(["class", *next(iter(per_class.values()))], rows)
+        print()
+    print(scores_in_words(result))
 
 
 def predictions(results: list[dict[str, Any]]) -> None:
@@ -61,3 +63,46 @@ def costs(rows: list[dict[str, Any]]) -> None:
             for row in rows
         ),
     )
+
+
+def exported(result: dict[str, Any]) -> None:
+    forms = {form: result[form] for form in ("fp32", "int8") if form in result}
+    measured = {
+        key: title for key, title in (SCORE_TITLES | {"latency_ms": "ms/image"}).items() if key in forms["fp32"]
+    }
+    _table(
+        ["form", "MB", "largest logit error", *measured.values()],
+        (
+            [form, row["bytes"] / 1e6, f"{row['max_error']:.1e}", *(f"{row[key]:.2f}" for key in measured)]
+            for form, row in forms.items()
+        ),
+    )
+
+
+def speeds(rows: list[dict[str, Any]]) -> None:
+    """Ratios are to the fastest mode of the first model."""
+    ours = max(row["images_per_second"] for row in rows if row["name"] == rows[0]["name"])
+    models = "macs" in rows[0]
+    _table(
+        ["name", "mode", "ms", "images/s", "ratio", *["peak MB", "GMACs"] * models],
+        (
+            [
+                row["name"],
+                row["mode"],
+                row["latency_ms"],
+                row["images_per_second"],
+                f"{row['images_per_second'] / ours:.2f}",
+            ]
+            + (
+                [f"{row['peak_memory_mb']:.0f}" if row["peak_memory_mb"] else "", f"{row['macs'] / 1e9:.2f}"]
+                if models
+                else []
+            )
+            for row in rows
+        ),
+    )
+
+
+def ablation(rows: list[dict[str, Any]]) -> None:
+    headings, *lines = ablation_table(rows)
+    _table(headings, lines)

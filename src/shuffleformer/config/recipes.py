@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import prod
+from math import log2, prod
 
 from shuffleformer.config.settings import TrainConfig
 from shuffleformer.errors import UserError
@@ -62,7 +62,7 @@ def imagenet(config: TrainConfig, situation: Situation) -> TrainConfig:
 def default(config: TrainConfig, situation: Situation) -> TrainConfig:
     """From scratch, on a few thousand images."""
     side = _clip(situation.short_side // 32 * 32, 32, 128 if situation.on_cpu else 224)
-    batch_size = 256 if situation.images > 100_000 else _clip(situation.images // 8, 8, 64)
+    batch_size = 256 if situation.images > 100_000 else 2 ** int(log2(_clip(situation.images // 40, 8, 128)))
     config = _with_batch(config, situation, batch_size).with_defaults(
         image_size=side if situation.takes_any_size else 224,
         epochs=_clip(
@@ -72,11 +72,11 @@ def default(config: TrainConfig, situation: Situation) -> TrainConfig:
     epochs = _epochs(config, situation)
     long = epochs > 30
     return config.with_defaults(
-        ffn_gain=1.5,
+        weight_init="quick",
         optimizer="muon",
-        lr=2e-3,
+        lr=round(4e-3 * min(config.batch_size / 128, 1) ** 0.5 / (2 if long else 1), 4),
         betas=(0.9, 0.95),
-        muon_refresh=8 if situation.on_cpu else 1,
+        muon_refresh=max(256 // config.batch_size, 1) if situation.on_cpu else 1,
         schedule="linear",
         warmup_epochs=round(epochs / 10, 3),
         warmup_lr=1e-6,
@@ -149,7 +149,12 @@ def _for_masks(config: TrainConfig, situation: Situation, steps: int) -> TrainCo
 def default_for_masks(config: TrainConfig, situation: Situation) -> TrainConfig:
     """From scratch, on a few hundred masks."""
     return _for_masks(config, situation, 1500 if situation.on_cpu else 4000).with_defaults(
-        ffn_gain=1.5, optimizer="muon", lr=2e-3, betas=(0.9, 0.95), muon_refresh=8 if situation.on_cpu else 1, drop_path=0
+        weight_init="quick",
+        optimizer="muon",
+        lr=2e-3,
+        betas=(0.9, 0.95),
+        muon_refresh=8 if situation.on_cpu else 1,
+        drop_path=0,
     )
 
 

@@ -27,6 +27,7 @@ Amount = Annotated[float, Field(ge=0)]
 Name = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
 
 MODEL_ARGUMENTS = ("mixer", "kernel_size", "alpha", "norm", "residual", "ls_init_value")
+TEACHER_SETTINGS = ("unlabelled", "teacher_size", "feature_weight", "logit_weight")
 TASK_SETTINGS = {
     "classify": ("crop_area", "eval_crop", "jitter", "rand_augment", "mixup", "cutmix", "erase"),
     "segment": (
@@ -53,6 +54,16 @@ class TrainConfig(BaseModel):
     """A timm name. With a tag, as in resnet18.a1_in1k, it starts from those weights."""
     init: Name | None = None
     """Fine-tune this model: a run folder, a model folder, hf-hub:OWNER/NAME or a pretrained timm name."""
+    teacher: Name | None = None
+    """Also learn from this model: a pretrained timm name, a run folder, a model folder or hf-hub:OWNER/NAME."""
+    unlabelled: Path | None = None
+    """A folder of further images, for the teacher alone to explain. Without --data, the result is a backbone."""
+    teacher_size: Size | None = None
+    """The size at which the teacher sees each crop."""
+    feature_weight: Amount = 4
+    """The weight of matching the teacher's features."""
+    logit_weight: Amount = 1
+    """The weight of matching the teacher's logits, where it knows the classes."""
     num_classes: Annotated[int, Field(ge=2)] | None = None
     """The number of classes, which is otherwise found from the data."""
     val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
@@ -65,16 +76,14 @@ class TrainConfig(BaseModel):
     eval_every: PositiveInt | None = None
     """Steps between evaluations."""
     batch_size: PositiveInt = 64
-    """Images per optimiser step."""
+    """Images per optimiser step, over all processes together."""
     accumulate: PositiveInt = 1
     """Work through each batch in this many parts, to save memory."""
     image_size: Size = (224, 224)
     """One side, or height and width."""
-    half_size_share: BelowOne = 0
-    """The share of the run, at its start, that trains at half the image size."""
 
-    ffn_gain: Amount = 0
-    """From scratch, start the feed-forward layers at this gain over the root of their fan-in; 0 keeps the model's way."""
+    weight_init: Literal["standard", "quick"] = "standard"
+    """How new weights start. quick has larger feed-forward layers and smaller mixers, and learns sooner."""
     optimizer: Literal["muon", "adamw"] = "adamw"
     """Muon updates the weight matrices and leaves the rest to AdamW."""
     lr: Annotated[float, Field(gt=0)] = 1e-3
@@ -160,7 +169,11 @@ class TrainConfig(BaseModel):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """auto is bf16 where the device has it natively."""
     workers: NonNegativeInt | None = None
-    """Processes that load images."""
+    """Processes that load images, per device."""
+    cache_gb: Amount | None = None
+    """Keep up to this much of the decoded training images on disk; 0 is off. Data under 4 GB gets it unasked."""
+    compile: bool | None = None
+    """Run the training step through torch.compile."""
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
@@ -185,17 +198,24 @@ class TrainConfig(BaseModel):
         return self.of(defaults | self.given())
 
     def check_task(self) -> None:
-        """Refuse a setting that this task would ignore."""
+        """Refuse a setting that this run would ignore."""
+        for name in TEACHER_SETTINGS:
+            if not self.teacher and getattr(self, name) != type(self).model_fields[name].default:
+                raise UserError(f"{flag(name)} needs a --teacher, such as resnet18.a1_in1k.")
         for task, names in TASK_SETTINGS.items():
             for name in names:
                 if task != self.task and getattr(self, name) != type(self).model_fields[name].default:
                     raise UserError(f"{flag(name)} is for --task {task}, but the task is {self.task}.")
 
+    def applicable(self) -> dict[str, Any]:
+        """The settings that bear on this run, as plain values."""
+        idle = {name for task, names in TASK_SETTINGS.items() if task != self.task for name in names}
+        return self.model_dump(
+            mode="json", exclude=idle.union(() if self.teacher else TEACHER_SETTINGS), exclude_none=True
+        )
+
     def model_arguments(self) -> dict[str, Any]:
         return self.model_dump(include=set(MODEL_ARGUMENTS), exclude_none=True)
-
-    def half_size(self) -> tuple[int, ...]:
-        return tuple(side // 2 for side in self.image_size)
 
     def steps_per_epoch(self, images: int) -> int:
         return -(-images // self.batch_size)

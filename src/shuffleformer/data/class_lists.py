@@ -14,7 +14,7 @@ _NAME_THEN_COLOR = re.compile(rf"(?P<name>.+?){_GAP}{_TRIPLE}[\s,;:]*")
 _COLOR_THEN_NAME = re.compile(rf"{_TRIPLE}{_GAP}(?P<name>.+)")
 
 
-def _lines(path: Path) -> list[str]:
+def read_lines(path: Path) -> list[str]:
     try:
         text = path.expanduser().read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -46,7 +46,7 @@ def _checked(names: list[str], path: Path, first_value: int) -> list[str]:
 
 def read_class_names(path: Path, first_value: int = 0) -> list[str]:
     """One name per line, or ADE20K's objectInfo150.txt."""
-    lines = _lines(path)
+    lines = read_lines(path)
     if lines and lines[0].split() == ["Idx", "Ratio", "Train", "Val", "Name"]:
         lines = [" ".join(line.split()[:1] + line.split()[4:]) for line in lines[1:]]
     return _checked(lines, path, first_value)
@@ -60,7 +60,7 @@ def _color(match: re.Match[str]) -> Color:
 def read_color_table(path: Path, first_value: int = 0) -> dict[str, Color]:
     """Per line a name and a colour, in either order: 'sky 70 130 180', 'sky,#4682b4', '70 130 180 sky'."""
     names, colors = [], []
-    for number, line in enumerate(_lines(path)):
+    for number, line in enumerate(read_lines(path)):
         match = _NAME_THEN_COLOR.fullmatch(line) or _COLOR_THEN_NAME.fullmatch(line)
         if not match and number == 0 and not re.search(r"\d", line):
             continue  # a header

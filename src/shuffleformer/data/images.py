@@ -1,11 +1,12 @@
 """Finding pictures, and decoding each to the upright RGB image that a person would see."""
 
 import io
+import math
 import mimetypes
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -99,13 +100,19 @@ def open_image(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
         raise UnreadableImage(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def read_image(source: ImageSource) -> Image.Image:
+def read_image(source: ImageSource, spare_detail: Callable[[tuple[int, int]], float] | None = None) -> Image.Image:
+    """With `spare_detail`, a file is shrunk by the largest power of two up to what that gives for its size."""
     if isinstance(source, Image.Image):
         return _to_rgb(ImageOps.exif_transpose(source))
     with open_image(source) as image:
+        factor = 2 ** int(math.log2(max(spare_detail(_upright_size(image)), 1))) if spare_detail else 1
+        if factor > 1 and image.format in ("JPEG", "MPO"):  # which can skip the detail while decoding
+            whole = image.width
+            image.draft(None, (max(image.width // factor, 1), max(image.height // factor, 1)))
+            factor //= round(whole / image.width)
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
-        return _to_rgb(image)
+        return _to_rgb(image).reduce(factor) if factor > 1 else _to_rgb(image)
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
@@ -128,19 +135,24 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray(grey)
 
 
+def _upright_size(image: Image.Image) -> tuple[int, int]:
+    # TIFF's reader has turned the size already, and PNG's own getexif would decode the image.
+    late_exif = image.format == "PNG" and "exif" not in image.info
+    turned = image.format != "TIFF" and not late_exif and image.getexif().get(0x0112) in (5, 6, 7, 8)
+    return (image.height, image.width) if turned else image.size
+
+
 def upright_size(path: str) -> tuple[int, int]:
     """Width and height as `read_image` would give them, without decoding."""
     with open_image(path) as image:
-        # TIFF's reader has turned the size already, and PNG's own getexif would decode the image.
-        turned = image.format != "TIFF" and Image.Image.getexif(image).get(0x0112) in (5, 6, 7, 8)
-        return (image.height, image.width) if turned else image.size
+        return _upright_size(image)
 
 
-def sample_sizes(paths: list[str], count: int = 100) -> list[tuple[int, int]]:
+def sample_sizes(paths: Sequence[str], count: int = 100) -> list[tuple[int, int]]:
     """The sizes of up to `count` readable images, taken evenly from the list."""
     stride = max(len(paths) // count, 1)
     sizes, problems = [], []
-    for path in (path for start in range(stride) for path in paths[start::stride]):
+    for path in (paths[i] for start in range(stride) for i in range(start, len(paths), stride)):
         try:
             sizes.append(upright_size(path))
         except UnreadableImage as problem:

@@ -17,13 +17,20 @@ def fit_scale(size: tuple[int, int], fit: tuple[int, int] | None) -> float:
     return min(max(fit) / max(size), min(fit) / min(size)) if fit else 1.0
 
 
+def spare_detail(config: TrainConfig, original: tuple[int, int]) -> float:
+    """How many times an image of this width and height can shrink before any crop would have to be enlarged."""
+    if not config.crop:
+        return min(original[0] / config.image_size[1], original[1] / config.image_size[0])
+    return 1 / (fit_scale(original, config.fit) * max(config.scale_range))
+
+
 def augment_pair(
     image: Image.Image, mask: np.ndarray, config: TrainConfig, size: tuple[int, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A uint8 (H, W, 3) image and an int64 (H, W) mask of exactly `size`."""
+    """A uint8 (H, W, 3) image and an int16 (H, W) mask of exactly `size`. `image` may be smaller than `mask`."""
     height, width = size
     if config.crop:
-        scale = fit_scale(image.size, config.fit) * random.uniform(*config.scale_range)
+        scale = fit_scale((mask.shape[1], mask.shape[0]), config.fit) * random.uniform(*config.scale_range)
         height, width = (max(round(side * scale), 1) for side in mask.shape)
     # The mask's row and column under each pixel's centre: only the crop is ever resized.
     rows, columns = (
@@ -43,7 +50,7 @@ def augment_pair(
     if config.photometric:
         pixels = distort_colors(pixels)
     margins = [(0, size[0] - target.shape[0]), (0, size[1] - target.shape[1])]
-    return np.pad(pixels, [*margins, (0, 0)]), np.pad(target.astype(np.int64), margins, constant_values=PADDING)
+    return np.pad(pixels, [*margins, (0, 0)]), np.pad(target.astype(np.int16), margins, constant_values=PADDING)
 
 
 def _scaled(values: np.ndarray, factor: float = 1, offset: float = 0) -> np.ndarray:

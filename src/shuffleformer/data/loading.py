@@ -1,10 +1,12 @@
 """Batches from files, in worker processes if asked. An unreadable file is reported with its batch, never replaced."""
 
+import gc
 import os
 import random
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
@@ -23,6 +25,9 @@ class Batch(Generic[Key]):
     keys: list[Key]
     tensors: Sequence[Tensor]
     unreadable: list[str]
+
+    def pin_memory(self) -> Self:
+        return replace(self, tensors=[tensor.pin_memory() for tensor in self.tensors])
 
 
 class _BatchReader(Dataset[Batch[Key]]):
@@ -44,14 +49,15 @@ def _unchanged(batch: Any) -> Any:
     return batch
 
 
-def _leave_process_group(_worker: int) -> None:
-    """Ctrl-C then reaches only the main process, which can save its state and stop the workers in order."""
+def _start_worker(_worker: int) -> None:
+    gc.freeze()  # a collection would write to every inherited object, and so copy it
+    # Ctrl-C then reaches only the main process, which can save its state and stop the workers in order.
     if hasattr(os, "setpgid"):
         os.setpgid(0, 0)
 
 
 def load_batches(
-    read: Callable[[Key], tuple[Any, ...]], batches: Iterable[Sequence[Key]], workers: int
+    read: Callable[[Key], tuple[Any, ...]], batches: Iterable[Sequence[Key]], workers: int, pinned: bool = False
 ) -> Iterator[Batch[Key]]:
     loader = DataLoader(
         _BatchReader(read),
@@ -59,7 +65,9 @@ def load_batches(
         sampler=batches,
         num_workers=workers,
         collate_fn=_unchanged,
-        worker_init_fn=_leave_process_group,
+        worker_init_fn=_start_worker,
+        pin_memory=pinned,
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
         generator=torch.Generator(),  # or the loader would draw from the caller's random stream
     )
     return iter(loader)

@@ -13,6 +13,7 @@ from shuffleformer.console import Meter
 from shuffleformer.data.examples import Examples
 from shuffleformer.data.images import UnreadableImage, find_images, upright_size
 from shuffleformer.data.masks import IGNORE, MaskRules
+from shuffleformer.data.packed import PackedPaths
 from shuffleformer.data.splits import find_split, split_kind, subfolders
 from shuffleformer.errors import UserError, some_of
 
@@ -59,7 +60,7 @@ class MaskFolders:
     def has_splits(self) -> bool:
         return any(split_kind(child.name) for child in subfolders(self.splits_folder))
 
-    def pairs(self, split: str | None) -> Examples[str] | None:
+    def pairs(self, split: str | None) -> Examples | None:
         """The pairs of one split, or of the whole data where `split` is None."""
         halves = _halves(self.root)
         if split is None:
@@ -82,7 +83,7 @@ def _by_stem(folder: Path) -> dict[str, str]:
     return files
 
 
-def _pair(image_folder: Path, mask_folder: Path) -> Examples[str]:
+def _pair(image_folder: Path, mask_folder: Path) -> Examples:
     images, masks = _by_stem(image_folder), _by_stem(mask_folder)
     if not images:
         raise UserError(f"{image_folder} has no images.\n{LAYOUT}")
@@ -94,7 +95,7 @@ def _pair(image_folder: Path, mask_folder: Path) -> Examples[str]:
             raise UserError(
                 f"There is no {partner} for {some_of(alone, 3)}.\nPairs have the same name, but for the extension."
             )
-    return Examples(image_folder, list(images.values()), [masks[stem] for stem in images])
+    return Examples(image_folder, PackedPaths(images.values()), PackedPaths(masks[stem] for stem in images))
 
 
 @dataclass
@@ -105,7 +106,7 @@ class MaskSurvey:
     pixels: Counter[int] = field(default_factory=Counter)
     witness: dict[int, str] = field(default_factory=dict)
 
-    def add(self, examples: Examples[str]) -> None:
+    def add(self, examples: Examples) -> None:
         with Meter("checking masks", len(examples)) as meter:
             for image, mask in zip(examples.paths, examples.labels, strict=True):
                 self._add_pair(image, mask)

@@ -18,7 +18,10 @@ def data_folder(path: str | Path) -> Path:
     if not folder.is_dir():
         fix = "If it is an archive, unpack it first." if folder.exists() else "Check the path."
         raise UserError(f"The data folder {folder} {'is a file' if folder.exists() else 'does not exist'}. {fix}")
-    return folder
+    # Kaggle's ImageNet unpacks with its splits three folders down.
+    return next(
+        (inner for name in ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC") if (inner := folder / name).is_dir()), folder
+    )
 
 
 def subfolders(folder: Path) -> list[Path]:

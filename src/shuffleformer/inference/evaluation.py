@@ -1,13 +1,22 @@
 """The eval command."""
 
+import json
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
+from shuffleformer.atomic import write_file
+from shuffleformer.console import say
 from shuffleformer.data.images import UnreadableImage
 from shuffleformer.data.splits import data_folder
-from shuffleformer.inference.opening import open_for_inference
+from shuffleformer.errors import UserError
+from shuffleformer.inference.opening import open_for_inference, optimize_if_it_pays
+from shuffleformer.ranks import Ranks
+from shuffleformer.report.page import write_report
 from shuffleformer.store.sources import ModelSource
-from shuffleformer.tasks.base import Metrics, Views
+from shuffleformer.tasks.base import Views
+from shuffleformer.tasks.findings import Evaluation, Metrics
 
 
 def evaluate(
@@ -15,6 +24,7 @@ def evaluate(
     data: str | Path,
     *,
     split: str = "val",
+    out: str | Path | None = None,
     flip: bool = False,
     window: int | None = None,
     scale: float | None = None,
@@ -22,11 +32,36 @@ def evaluate(
     device: str = "auto",
     workers: int | None = None,
 ) -> Metrics:
-    """Score `model` on one split of `data`, and return what `shuffleformer eval --json` prints."""
-    root = data_folder(data)
-    inference = open_for_inference(model, device, precision, workers, Views(flip, window, scale))
-    return inference.evaluate(inference.find_examples(root, split), _refuse)
+    """Score `model` on one split of `data`, and return what `shuffleformer eval --json` prints.
+
+    With `out`, that folder gets report.html and metrics.json. Under torchrun, every process calls this.
+    """
+    ranks, views = Ranks.join(), Views(flip, window, scale)
+    root, folder = data_folder(data), None if out is None else Path(out).expanduser()
+    inference = open_for_inference(model, device, precision, workers, views, ranks)
+    examples = inference.find_examples(root, split)
+    if folder:
+        ranks.on_first(partial(_make_room, folder))
+    optimize_if_it_pays(inference, len(examples) // ranks.size)
+    evaluation = inference.evaluate(examples, refuse_unreadable)
+    if folder:
+        settings = {"model": model, "data": examples.root, "computed on": inference.hardware}
+        settings |= {name: value for name, value in asdict(views).items() if value}
+        ranks.on_first(partial(_write, folder, evaluation, settings | inference.spec.preprocessing.model_dump()))
+    return evaluation.metrics
 
 
-def _refuse(problem: str) -> NoReturn:
+def _make_room(folder: Path) -> None:
+    if (folder / "metrics.jsonl").exists():
+        raise UserError(f"{folder} is a run folder, and has a report of its own. Try --out {folder / 'eval'}.")
+    folder.mkdir(parents=True, exist_ok=True)
+
+
+def _write(folder: Path, evaluation: Evaluation, settings: dict[str, Any]) -> None:
+    write_report(folder, "Evaluation", evaluation.metrics, evaluation.findings(), settings)
+    write_file(folder / "metrics.json", json.dumps(evaluation.metrics, indent=2).encode())
+    say(f"Wrote {folder / 'report.html'}")
+
+
+def refuse_unreadable(problem: str) -> NoReturn:
     raise UnreadableImage(f"Cannot read {problem}.\nA score must cover every image: repair or remove this one.")

@@ -10,7 +10,7 @@ from PIL import Image
 from shuffleformer.console import Meter, say
 from shuffleformer.data.images import ImageSource, UnreadableImage, find_images
 from shuffleformer.errors import UserError
-from shuffleformer.inference.opening import open_for_inference
+from shuffleformer.inference.opening import open_for_inference, optimize_if_it_pays
 from shuffleformer.store.sources import ModelSource
 from shuffleformer.tasks.base import Inference, OnUnreadable, Prediction, Views
 from shuffleformer.tasks.segmentation.outputs import is_prediction
@@ -72,6 +72,7 @@ def predict(
     folder = None if out is None else Path(out).expanduser()
     files = _expand([paths] if isinstance(paths, str | os.PathLike) else paths)
     inference = open_for_inference(model, device, precision, workers, Views(flip, window, scale))
+    optimize_if_it_pays(inference, len(files))
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
     return inference.save(_stream(inference, files, on_unreadable or report_unreadable), files, folder)

@@ -97,7 +97,8 @@ class SemanticFPN(nn.Module):
             backbone_args.setdefault("strict_img_size", False)
         self.num_classes = num_classes
         self.backbone: Any = create_model(backbone, features_only=True, **backbone_args)
-        positions = {stride: i for i, stride in enumerate(self.backbone.feature_info.reduction())}
+        levels: Any = self.backbone.feature_info
+        positions = {stride: i for i, stride in enumerate(levels.reduction())}
         if not positions.keys() >= set(STRIDES):
             raise UserError(
                 f"Semantic FPN needs levels at strides 4, 8, 16 and 32, but {backbone} has {list(positions)}. "
@@ -105,7 +106,7 @@ class SemanticFPN(nn.Module):
             )
         self._positions = [positions[stride] for stride in STRIDES]
         self._channels_come_last = getattr(self.backbone, "output_fmt", "NCHW") == "NHWC"
-        channels = [self.backbone.feature_info.channels()[i] for i in self._positions]
+        channels = [levels.channels()[i] for i in self._positions]
         # A ShuffleFormer's levels are its raw residual stream.
         raw = architecture.startswith("shuffleformer")
         self.norms = nn.ModuleList(LayerNorm2d(width, eps=1e-5) if raw else nn.Identity() for width in channels)
@@ -115,11 +116,17 @@ class SemanticFPN(nn.Module):
     def get_classifier(self) -> nn.Module:
         return self.head.classifier
 
-    def forward(self, x: Tensor) -> Tensor:
-        height, width = x.shape[-2:]
+    def forward_features(self, x: Tensor) -> list[Tensor]:
+        """The backbone's four levels, as (B, C, H, W)."""
         if self._needs_whole_patches:
-            x = F.pad(x, (0, -width % 4, 0, -height % 4))
+            x = F.pad(x, (0, -x.shape[3] % 4, 0, -x.shape[2] % 4))
         features = self.backbone(x)
         levels = [features[i].permute(0, 3, 1, 2) if self._channels_come_last else features[i] for i in self._positions]
-        levels = [norm(level) for norm, level in zip(self.norms, levels, strict=True)]
-        return _resize(self.head(self.neck(levels)), x)[..., :height, :width]
+        return [norm(level) for norm, level in zip(self.norms, levels, strict=True)]
+
+    def forward_head(self, levels: list[Tensor]) -> Tensor:
+        """Logits at stride 4."""
+        return self.head(self.neck(levels))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _resize(self.forward_head(self.forward_features(x)), x)

@@ -12,9 +12,13 @@ from shuffleformer.ops.folding import fold_mixer_weight, fold_stem_weight, space
 _CPU_GROUP_WIDTH = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
 
 
+def group_width(device: torch.device) -> int:
+    return 32 if device.type == "cuda" else _CPU_GROUP_WIDTH
+
+
 @register_notrace_function
 def shuffle_mix(x: Tensor, weight: Tensor, bias: Tensor, alpha: int) -> Tensor:
-    folded = widen_groups(fold_mixer_weight(weight, alpha), 32 if x.is_cuda else _CPU_GROUP_WIDTH)
+    folded = widen_groups(fold_mixer_weight(weight, alpha), group_width(x.device))
     return F.conv2d(x, folded, bias, 1, folded.shape[-1] // 2, 1, weight.shape[0] // folded.shape[1])
 
 

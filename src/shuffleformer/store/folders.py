@@ -3,13 +3,15 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 from pydantic import ValidationError
 from torch import Tensor, nn
 
+from shuffleformer.atomic import write_folder
 from shuffleformer.errors import UserError, some_of
-from shuffleformer.store.atomic import write_folder
+from shuffleformer.store.card import model_card
 from shuffleformer.store.spec import ModelSpec
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
@@ -21,15 +23,16 @@ def serialize(tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> bytes:
     return safetensors.torch.save(plain, metadata)
 
 
-def write_model(folder: Path, spec: ModelSpec, network: nn.Module) -> None:
+def write_model(folder: Path, spec: ModelSpec, network: nn.Module, metrics: Mapping[str, Any] | None = None) -> None:
     """Within a run the config never changes, so replacing the weights alone moves the folder from model to model."""
     config = json.dumps(spec.to_config(network), indent=2).encode()
-    write_folder(folder, {CONFIG: config, WEIGHTS: serialize(network.state_dict(), {"format": "pt"})})
+    weights = serialize(network.state_dict(), {"format": "pt"})
+    write_folder(folder, {CONFIG: config, WEIGHTS: weights, "README.md": model_card(spec, metrics or {}).encode()})
 
 
-def read_spec(path: Path) -> ModelSpec:
+def parse_spec(text: str | bytes, path: Path) -> ModelSpec:
     try:
-        return ModelSpec.from_config(json.loads(path.read_bytes()), str(path))
+        return ModelSpec.from_config(json.loads(text), str(path))
     except UserError:
         raise
     except ValidationError as error:
@@ -43,7 +46,7 @@ def read_spec(path: Path) -> ModelSpec:
 
 
 def read_model(config: Path, weights: Path) -> tuple[ModelSpec, nn.Module]:
-    spec = read_spec(config)
+    spec = parse_spec(config.read_bytes(), config)
     if not weights.is_file():
         raise UserError(
             f"{weights} is missing. Pickled weights (.bin, .pth) are never read: convert them to safetensors."

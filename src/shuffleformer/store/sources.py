@@ -40,6 +40,8 @@ def open_model(source: ModelSource) -> tuple[ModelSpec, nn.Module]:
 
 
 def _model_folder(path: Path) -> Path:
+    if path.suffix.lower() == ".onnx" and path.is_file():
+        raise UserError(f"{path} is an ONNX file, which only eval and predict take. Give the run or model folder.")
     for folder in (path, path / "best"):
         if (folder / CONFIG).is_file():
             return folder

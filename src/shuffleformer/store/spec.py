@@ -55,7 +55,7 @@ class ModelSpec(BaseModel, frozen=True):
 
     def build(self, **extra: Any) -> nn.Module:
         """The network, with random weights unless `extra` asks timm for others."""
-        create = SemanticFPN if self.task == "segment" else create_model
+        create: Any = SemanticFPN if self.task == "segment" else create_model
         return create(self.architecture, **({"num_classes": len(self.classes)} | self.arguments | extra))
 
     def to_config(self, network: nn.Module) -> dict[str, Any]:

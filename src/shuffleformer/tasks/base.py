@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,16 +11,18 @@ import numpy as np
 from torch import Tensor, nn
 
 from shuffleformer.config.settings import TrainConfig
+from shuffleformer.data.cache import Photos
 from shuffleformer.data.examples import Examples
 from shuffleformer.data.images import ImageSource
 from shuffleformer.data.masks import MaskRules
+from shuffleformer.data.packed import PackedPaths
 from shuffleformer.data.splits import missing_split, split_kind
 from shuffleformer.errors import UserError
 from shuffleformer.hardware import Hardware
 from shuffleformer.store.spec import ModelSpec
+from shuffleformer.tasks.findings import Evaluation
 from shuffleformer.tasks.weights import class_weights
 
-Metrics = dict[str, Any]
 Prediction = dict[str, Any]
 OnUnreadable = Callable[[str], None]
 
@@ -30,12 +33,20 @@ class NotFinite(UserError):
 
 @dataclass(frozen=True)
 class TrainingData:
-    train: Examples[Any]
-    val: Examples[Any]
+    train: Examples
+    val: Examples
     classes: list[str]
     class_counts: np.ndarray
     held_out: dict[str, str]
     masks: MaskRules | None = None
+    unlabelled: Examples | None = None
+
+    def __len__(self) -> int:
+        """The images of an epoch: the labelled ones, then the others."""
+        return len(self.train) + len(self.unlabelled or ())
+
+    def fingerprint(self) -> str:
+        return "".join(part.fingerprint() for part in (self.train, self.val, self.unlabelled) if part)
 
 
 @dataclass(frozen=True)
@@ -59,6 +70,20 @@ class Training(ABC):
     def __init__(self, config: TrainConfig, data: TrainingData, spec: ModelSpec) -> None:
         self.config, self.data, self.spec = config, data, spec
         self.class_weights = class_weights(config.class_weights, data.classes, data.class_counts)
+        paths = PackedPaths(chain(data.train.paths, data.unlabelled.paths)) if data.unlabelled else data.train.paths
+        self.photos = Photos(paths, self.spare_detail())
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    @property
+    def read_size(self) -> tuple[int, ...]:
+        """The size that `read` gives."""
+        return self.config.image_size
+
+    @abstractmethod
+    def spare_detail(self) -> Callable[[tuple[int, int]], float]:
+        """How far an image of some width and height can shrink before any crop of it loses detail."""
 
     @staticmethod
     @abstractmethod
@@ -71,12 +96,20 @@ class Training(ABC):
         """The fields of the model's spec that depend on the task. `preprocessing` holds only changes."""
 
     @abstractmethod
-    def read(self, index: int, size: tuple[int, ...]) -> tuple[Tensor, Any]:
-        """One augmented uint8 image and its target. It runs in the loader's workers."""
+    def read(self, index: int) -> tuple[np.ndarray, Any]:
+        """One augmented uint8 (H, W, 3) image and its target. It runs in the loader's workers."""
+
+    @abstractmethod
+    def blank_batch(self) -> tuple[Tensor, Tensor]:
+        """Stands in for a batch of which nothing could be read."""
 
     @abstractmethod
     def prepare(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """A batch on the device, as the network and the loss take it."""
+
+    def logits(self, network: Any, images: Tensor) -> Tensor:
+        """As `loss` takes them."""
+        return network(images)
 
     @abstractmethod
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
@@ -111,8 +144,8 @@ class Inference(ABC):
         return logits
 
     def choose_split(
-        self, read: Callable[[str | None], Examples[Any] | None], folder: Path, has_splits: bool, split: str
-    ) -> Examples[Any]:
+        self, read: Callable[[str | None], Examples | None], folder: Path, has_splits: bool, split: str
+    ) -> Examples:
         """The split if it exists, else what this model held out of the data, else data without splits whole."""
         if has_splits and (examples := read(split)):
             return examples
@@ -124,11 +157,12 @@ class Inference(ABC):
         raise missing_split(folder, split)
 
     @abstractmethod
-    def find_examples(self, root: Path, split: str) -> Examples[Any]:
+    def find_examples(self, root: Path, split: str) -> Examples:
         """The part of the data to score, labelled with this model's classes."""
 
     @abstractmethod
-    def evaluate(self, examples: Examples[Any], on_unreadable: OnUnreadable, silent: bool = False) -> Metrics: ...
+    def evaluate(self, examples: Examples, on_unreadable: OnUnreadable, silent: bool = False) -> Evaluation:
+        """Each rank scores a share, and all return the whole."""
 
     @abstractmethod
     def predict(self, sources: Sequence[ImageSource], on_unreadable: OnUnreadable) -> Iterator[tuple[int, Prediction]]:

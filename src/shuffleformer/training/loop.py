@@ -1,66 +1,56 @@
 """The training loop. It knows no task, and every step depends only on the seed and the step's number."""
 
-import signal
-import threading
+import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
-from pydantic import BaseModel
 from torch import Tensor
 
 from shuffleformer.console import Meter, say
-from shuffleformer.data.loading import Batch, load_batches, seed_host, shuffled
+from shuffleformer.data.examples import Examples
+from shuffleformer.data.loading import Batch, seed_host
 from shuffleformer.errors import UserError, some_of
-from shuffleformer.store.spec import ModelSpec
-from shuffleformer.tasks.base import Inference, Metrics, NotFinite, Training
-from shuffleformer.training.learner import Learner
+from shuffleformer.tasks.base import NotFinite, OnUnreadable
+from shuffleformer.tasks.findings import Evaluation, Metrics
+from shuffleformer.training.feed import SampleKey, feed
+from shuffleformer.training.learner import Learner, Step
 from shuffleformer.training.optimizers import learning_rate
-from shuffleformer.training.run_folder import RunFolder
+from shuffleformer.training.run_folder import Progress, RunFolder
+from shuffleformer.training.stopping import Stopped, deferred_signals
 
 SAVE_SECONDS = 600
 MAX_BAD_STEPS = 10
-
-SampleKey = tuple[int, int, int, tuple[int, ...]]  # step, place in the batch, image, size
-
-
-class Progress(BaseModel):
-    """What a resumed run needs besides tensors."""
-
-    spec: ModelSpec
-    fingerprint: str
-    step: int = 0
-    losses: list[float] = []  # since the last evaluation
-    skipped_steps: int = 0
-    unreadable: list[str] = []
+# Reading a loss makes the host wait for a GPU, so it reads several at once.
+GPU_STEPS_PER_READING = 10
 
 
-class Stopped(KeyboardInterrupt):
-    """A signal ended the run, after its state was saved."""
-
-    def __init__(self, number: int) -> None:
-        self.number = number
+class Diverged(UserError):
+    """The run's numbers stopped being finite."""
 
 
-def _read_seeded(task: Training, key: SampleKey) -> tuple[Tensor, Any]:
-    step, place, index, size = key
-    seed_host(task.config.seed, step, place + 1)
-    return task.read(index, size)
+@dataclass(frozen=True)
+class Judge:
+    score: str  # the metric that picks the best model
+    evaluate: Callable[[Examples, OnUnreadable], Evaluation]
 
 
 class Loop:
-    def __init__(self, task: Training, learner: Learner, judge: Inference, run: RunFolder, progress: Progress) -> None:
-        self.task, self.learner, self.judge, self.run, self.progress = task, learner, judge, run, progress
-        self.config = task.config
-        self.per_epoch = self.config.steps_per_epoch(len(task.data.train))
-        self.total = self.config.total_steps(len(task.data.train))
-        history = run.read_metrics()
+    def __init__(self, learner: Learner, judge: Judge, run: RunFolder, progress: Progress, workers: int) -> None:
+        self.learner, self.judge, self.run, self.progress, self.workers = learner, judge, run, progress, workers
+        self.task, self.hardware = learner.objective.task, learner.objective.hardware
+        self.config, self.ranks = self.task.config, self.hardware.ranks
+        self.per_epoch = self.config.steps_per_epoch(len(self.task))
+        self.total = self.config.total_steps(len(self.task))
+        history = self.ranks.on_first(run.read_metrics)
         self.best = max(history, key=lambda metrics: metrics[judge.score], default={})
         self.evaluated_step = history[-1]["step"] if history else 0
         self.unreadable = dict.fromkeys(progress.unreadable)
+        self.unread_losses: dict[int, Tensor] = {}
+        self.unshared_problems: list[str] = []
+        self.latest_loss: float | None = None
         self.bad_steps = 0
         self.saved_at = time.monotonic()
 
@@ -70,62 +60,72 @@ class Loop:
             self._evaluate("")
         elif self.evaluated_step == self.progress.step:
             self.progress.losses.clear()
-        batches = load_batches(partial(_read_seeded, self.task), self._keys(), self.judge.workers)
-        with Meter("training", self.total, self.progress.step) as meter, _deferred_signals() as signals:
-            for batch in batches:
-                loss = self._step(batch)
-                meter.advance(1, len(batch.keys), loss)
-                if self._evaluation_is_due():
-                    self._evaluate(meter.pace())
-                elif time.monotonic() - self.saved_at > SAVE_SECONDS and not self.bad_steps:
-                    self._save()
-                if signals:
-                    self._save()
-                    say(f"Saved. Go on with: shuffleformer train --out {self.run.path} --resume")
-                    raise Stopped(signals[0])
+        steps_per_reading = 1 if self.hardware.device.type == "cpu" else GPU_STEPS_PER_READING
+        batches = feed(self.task, self.hardware, self.workers, range(self.progress.step, self.total))
+        with Meter("training", self.total, self.progress.step) as meter, deferred_signals() as signals:
+            for batch in meter.waiting_for(batches):
+                self._step(batch)
+                meter.advance(1, self.config.batch_size, self.latest_loss)
+                if self._evaluation_is_due() or self.progress.step % steps_per_reading == 0:
+                    self._between_steps(meter, signals)
         if self.unreadable:
             say(f"Skipped {len(self.unreadable)} unreadable images: {some_of(list(self.unreadable), 3)}")
         return self.best
 
-    def _keys(self) -> Iterator[list[SampleKey]]:
-        config, steps = self.config, range(self.progress.step, self.total)
-        for step, indices in shuffled(len(self.task.data.train), config.batch_size, config.seed, steps):
-            size = config.half_size() if step + 1 <= config.half_size_share * self.total else config.image_size
-            yield [(step, place, index, size) for place, index in enumerate(indices)]
-
-    def _step(self, batch: Batch[SampleKey]) -> float | None:
-        step = self.progress.step
+    def _step(self, batch: Batch[SampleKey]) -> None:
+        config, number = self.config, self.progress.step
         self.progress.step += 1
-        for problem in batch.unreadable:
-            self._skip_image(problem)
-        if not batch.keys:
-            return None
-        torch.manual_seed(seed_host(self.config.seed, step, 0))
-        images, targets = batch.tensors
-        loss = self.learner.update(images, targets, learning_rate(self.config, step, self.total, self.per_epoch), step)
-        if loss is not None:
-            self.bad_steps = 0
-            self.progress.losses.append(loss)
-            return loss
-        self.bad_steps += 1
-        self.progress.skipped_steps += 1
-        say(f"Skipped step {step + 1}: its loss or gradient is not finite.")
-        if self.bad_steps == min(MAX_BAD_STEPS, self.total):
-            raise self._diverged()
-        return None
+        self.unshared_problems += batch.unreadable
+        if not batch.keys and self.ranks.size == 1:
+            return
+        lr = learning_rate(config, number, self.total, self.per_epoch)
+        step = Step(number, lr, weight=len(batch.keys) * self.ranks.size / config.batch_size)
+        torch.manual_seed(seed_host(config.seed, number, 0, self.ranks.rank))
+        # The others wait for this rank's gradients, so with nothing readable it sends zeros.
+        images, targets = batch.tensors or self.task.blank_batch()
+        self.unread_losses[number] = self.learner.update(images, targets, step)
 
-    def _diverged(self) -> UserError:
-        return UserError(
-            f"Training diverged by step {self.progress.step}: its numbers are not finite. What was saved is intact.\n"
+    def _between_steps(self, meter: Meter, signals: list[int]) -> None:
+        self._read_losses()
+        self._share_problems()
+        overdue = time.monotonic() - self.saved_at > SAVE_SECONDS and not self.bad_steps
+        if evaluated := self._evaluation_is_due():
+            self._evaluate(meter.pace())
+        stop, overdue = map(max, zip(*self.ranks.gather((max(signals, default=0), overdue)), strict=True))
+        if (stop or overdue) and not evaluated:
+            self._save()
+        if stop:
+            say(f"Saved. Go on with: shuffleformer train --out {self.run.path} --resume")
+            raise Stopped(stop)
+
+    def _read_losses(self) -> None:
+        own = torch.stack(list(self.unread_losses.values())).tolist() if self.unread_losses else []
+        for number, *losses in zip(self.unread_losses, *self.ranks.gather(own), strict=True):
+            if math.isfinite(loss := sum(losses) / len(losses)):
+                self.bad_steps, self.latest_loss = 0, loss
+                self.progress.losses.append(loss)
+                continue
+            self.bad_steps += 1
+            self.progress.skipped_steps += 1
+            say(f"Skipped step {number + 1}: its loss or gradient is not finite.")
+            if self.bad_steps == min(MAX_BAD_STEPS, self.total):
+                raise self._diverged(number + 1)
+        self.unread_losses.clear()
+
+    def _diverged(self, step: int) -> Diverged:
+        return Diverged(
+            f"Training diverged by step {step}: its numbers are not finite. What was saved is intact.\n"
             f"Start again with a lower --lr than {self.config.lr:g}, or with --precision fp32."
         )
 
-    def _skip_image(self, problem: str) -> None:
+    def _share_problems(self) -> None:
         # Without the data folder, so that a file counts once even if the data moves between two sittings.
-        name = problem.removeprefix(str(self.config.data)).lstrip("/\\")
-        if name not in self.unreadable:
-            self.unreadable[name] = None
-            say(f"Skipping {problem}.")
+        own = {problem.removeprefix(str(self.config.data)).lstrip("/\\"): problem for problem in self.unshared_problems}
+        self.unshared_problems.clear()
+        for name, problem in (pair for part in self.ranks.gather(own) for pair in part.items()):
+            if name not in self.unreadable:
+                self.unreadable[name] = None
+                say(f"Skipping {problem}.")
 
     def _evaluation_is_due(self) -> bool:
         step = self.progress.step
@@ -135,11 +135,13 @@ class Loop:
 
     def _evaluate(self, pace: str) -> None:
         step, losses, score = self.progress.step, self.progress.losses, self.judge.score
+        self.learner.agree_on_statistics()
         self.learner.result.eval()
         try:
-            scores = self.judge.evaluate(self.task.data.val, self._skip_image, silent=True)
+            evaluation = self.judge.evaluate(self.task.data.val, self.unshared_problems.append)
         except NotFinite:
-            raise self._diverged() from None
+            raise self._diverged(step) from None
+        self._share_problems()
         metrics = {
             "step": step,
             "epoch": round(step / self.per_epoch, 3),
@@ -147,11 +149,14 @@ class Loop:
             "lr": learning_rate(self.config, step - 1, self.total, self.per_epoch),
             "skipped_images": len(self.unreadable),
             "skipped_steps": self.progress.skipped_steps,
-        } | scores
+        } | evaluation.metrics
         is_best = not self.best or metrics[score] > self.best[score]
+        if is_best:
+            self.best, self.progress.findings = metrics, self.ranks.on_first(evaluation.findings)
         self._save()
-        self.run.record(metrics, is_best, self.task.spec, self.learner.result)
-        self.best, self.evaluated_step = metrics if is_best else self.best, step
+        network = self.learner.result.network
+        self.ranks.on_first(partial(self.run.record, metrics, self.best, self.progress, network, step == self.total))
+        self.evaluated_step = step
         loss = f"loss {metrics['train_loss']:.3f}  " if losses else ""
         say(
             f"epoch {metrics['epoch']:g}  step {step}/{self.total}  {loss}"
@@ -161,24 +166,5 @@ class Loop:
 
     def _save(self) -> None:
         self.progress.unreadable = list(self.unreadable)
-        self.run.write_state(self.learner.state(), self.progress.model_dump())
+        self.ranks.on_first(lambda: self.run.write_state(self.learner.state(), self.progress))
         self.saved_at = time.monotonic()
-
-
-@contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Collect Ctrl-C and SIGTERM, so that the step can finish and be saved. A second signal acts at once."""
-    received: list[int] = []
-
-    def collect(number: int, _frame: object) -> None:
-        if received:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, collect) for number in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

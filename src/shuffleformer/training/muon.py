@@ -3,7 +3,10 @@
 timm's orthogonalises in bf16, which takes most of a minute per step on a CPU that only emulates it.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
+from functools import reduce
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,50 +22,73 @@ _COEFFICIENTS = (
 
 
 def whitening(wide: Tensor) -> Tensor:
-    """The square Q for which Q @ wide is the Newton-Schulz orthogonalisation of `wide`, up to scale.
+    """For each of a batch, the square Q for which Q @ wide is its Newton-Schulz orthogonalisation, up to scale.
 
     Each iteration multiplies by a polynomial of the Gram matrix, so all five can run on that small matrix alone.
     """
-    gram = wide @ wide.T
-    gram /= gram.trace() + 1e-30
+    gram = wide @ wide.mT
+    gram /= gram.diagonal(0, 1, 2).sum(1)[:, None, None] + 1e-30
     factors: list[Tensor] = []
     for a, b, c in _COEFFICIENTS:
         if factors:
             gram = factors[-1] @ gram @ factors[-1]
-        factors.append(torch.addmm(gram, gram, gram, beta=b, alpha=c))
-        factors[-1].diagonal().add_(a)
-    return torch.linalg.multi_dot(factors[::-1])
+        factors.append(torch.baddbmm(gram, gram, gram, beta=b, alpha=c))
+        factors[-1].diagonal(0, 1, 2).add_(a)
+    return reduce(torch.matmul, reversed(factors))
 
 
 class Muon(torch.optim.Optimizer):
-    """Nesterov momentum, orthogonalised, and scaled to AdamW's usual size so that both take one learning rate."""
+    """Nesterov momentum, orthogonalised, and scaled to AdamW's usual size so that both take one learning rate.
+
+    As with torch's fused optimisers, a `found_inf` of 1 makes a step change no weight.
+    """
 
     def __init__(self, parameters: Iterable[Tensor], weight_decay: float, momentum: float, refresh: int) -> None:
-        super().__init__(parameters, {"lr": 0.0, "lr_scale": 1.0, "weight_decay": weight_decay})
+        super().__init__(parameters, {"lr": 0.0, "weight_decay": weight_decay})
         self.momentum, self.refresh = momentum, refresh
+        self.found_inf: Tensor | None = None
+        # A GPU is short of launches, so it takes all matrices of one shape at once. A CPU is short of cache.
+        self.batched = not self.param_groups[0]["params"][0].is_cpu
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        batches = defaultdict(list)
+        for parameter in group["params"]:
+            if parameter.grad is not None:
+                batches[parameter.shape if self.batched else id(parameter)].append(parameter)
+        go = group["params"][0].new_ones(()) - (0 if self.found_inf is None else self.found_inf)
         # TF32's rounding would make the Gram matrix indefinite, and the iteration diverge.
         precision, torch.backends.cuda.matmul.fp32_precision = torch.backends.cuda.matmul.fp32_precision, "ieee"
         try:
-            for group in self.param_groups:
-                for parameter in group["params"]:
-                    if parameter.grad is not None:
-                        self._update(parameter, parameter.grad, group["lr"], group["weight_decay"])
+            for parameters in batches.values():
+                self._update(parameters, go, go * group["lr"], group["weight_decay"])
         finally:
             torch.backends.cuda.matmul.fp32_precision = precision
 
-    def _update(self, parameter: Tensor, gradient: Tensor, lr: float, weight_decay: float) -> None:
-        state = self.state[parameter]
-        if not state:
-            state.update(momentum=torch.zeros_like(parameter), step=torch.zeros(()))
-        update = gradient.lerp(state["momentum"].lerp_(gradient, 1 - self.momentum), self.momentum).flatten(1)
-        tall = update.shape[0] > update.shape[1]
-        step = int(state["step"])
-        state["step"] += 1
-        if step < self.refresh or step % self.refresh == 0:
-            state["whitening"] = whitening(update.T if tall else update)
-        update = update @ state["whitening"].T if tall else state["whitening"] @ update
-        scale = -0.2 * lr * update.numel() ** 0.5 / (update.norm() + 1e-30)
-        parameter.mul_(1 - lr * weight_decay).addcmul_(update.view(parameter.shape), scale)
+    def _update(self, parameters: list[Any], go: Tensor, lr: Tensor, weight_decay: float) -> None:
+        states = [self.state[parameter] for parameter in parameters]
+        if not states[0]:
+            for state, parameter in zip(states, parameters, strict=True):
+                state.update(momentum=parameter.new_zeros(len(parameter), parameter[0].numel()), count=torch.zeros(()))
+        gradient = _stack([p.grad.flatten(1) for p in parameters]).nan_to_num(0, 0, 0).mul_(go)
+        momentum = _stack([state["momentum"] for state in states]).lerp_(gradient, go * (1 - self.momentum))
+        update = gradient.lerp_(momentum, self.momentum)
+        tall = update.shape[1] > update.shape[2]
+        count = int(states[0]["count"])  # kept on the host
+        if count < self.refresh or count % self.refresh == 0:
+            factor = whitening(update.mT if tall else update)
+        else:
+            factor = _stack([state["whitening"] for state in states])
+        update = update @ factor.mT if tall else factor @ update
+        scales = -0.2 * update[0].numel() ** 0.5 * lr / (update.flatten(1).norm(dim=1) + 1e-30)
+        decay = 1 - lr * weight_decay
+        for i, (state, parameter) in enumerate(zip(states, parameters, strict=True)):
+            state.update(momentum=momentum[i], count=state["count"] + 1)
+            if self.refresh > 1:
+                state["whitening"] = factor[i]
+            parameter.mul_(decay).addcmul_(update[i].view(parameter.shape), scales[i])
+
+
+def _stack(matrices: list[Tensor]) -> Tensor:
+    return torch.stack(matrices) if len(matrices) > 1 else matrices[0][None]

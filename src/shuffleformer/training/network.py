@@ -3,6 +3,7 @@
 from inspect import signature
 from typing import Any
 
+import torch
 from timm.layers import Mlp
 from timm.models import split_model_name_tag
 from torch import nn
@@ -12,6 +13,7 @@ from shuffleformer.console import say
 from shuffleformer.data.preprocessing import Preprocessing
 from shuffleformer.errors import UserError
 from shuffleformer.models.backbone import ShuffleFormer
+from shuffleformer.models.block import Block
 from shuffleformer.models.factory import check_model_name, has_fixed_size
 from shuffleformer.models.variants import SIZES
 from shuffleformer.store.sources import is_stored, open_model
@@ -69,7 +71,8 @@ def specify(config: TrainConfig, data: TrainingData, start: ModelSpec | None) ->
 def build_network(config: TrainConfig, spec: ModelSpec, start: Trained | None) -> nn.Module:
     regularisation = {"drop_path_rate": config.drop_path}
     if start is None:
-        return _with_ffn_gain(spec.build(**regularisation), config.ffn_gain)
+        fresh = spec.build(**regularisation)
+        return fresh.apply(_start_quickly) if config.weight_init == "quick" else fresh
     source, trained = start
     if source.task == "segment":
         return _from_segmenter(spec.build(**regularisation), spec, start)
@@ -92,13 +95,16 @@ def build_network(config: TrainConfig, spec: ModelSpec, start: Trained | None) -
     return network
 
 
-def _with_ffn_gain(network: nn.Module, gain: float) -> nn.Module:
-    """At the usual 0.02, GELU sees inputs so small that the network starts out linear, which a short run never mends."""
-    for module in network.modules():
-        if gain and isinstance(module, Mlp):
-            for layer, layer_gain in ((module.fc1, gain), (module.fc2, 1)):
-                nn.init.normal_(layer.weight, std=layer_gain / layer.weight[0].numel() ** 0.5)
-    return network
+@torch.no_grad()
+def _start_quickly(module: nn.Module) -> None:
+    if isinstance(module, Mlp):
+        # At the usual 0.02, GELU sees inputs so small that the network starts out linear.
+        for layer, gain in ((module.fc1, 1.5), (module.fc2, 1)):
+            nn.init.normal_(layer.weight, std=gain / layer.weight[0].numel() ** 0.5)
+    if isinstance(module, Block):
+        # AdamW moves a mixer slowly, so a short run would end with mostly its random start.
+        for parameter in module.mixer.parameters():
+            parameter *= 0.25
 
 
 def _from_segmenter(network: nn.Module, spec: ModelSpec, start: Trained) -> nn.Module:

@@ -1,13 +1,13 @@
 """Which optimiser updates which parameter, and how fast."""
 
 import math
-from typing import Any
 
 import torch
 from torch import nn
 
 from shuffleformer.config.settings import TrainConfig
 from shuffleformer.training.muon import Muon
+from shuffleformer.training.objective import Objective
 
 
 def _suits_muon(parameter: nn.Parameter) -> bool:
@@ -18,20 +18,19 @@ def _suits_muon(parameter: nn.Parameter) -> bool:
     return short >= 4 and long <= 128 * short
 
 
-def create_optimizers(network: Any, config: TrainConfig) -> list[torch.optim.Optimizer]:
-    classifier = network.get_classifier()
-    outputs = set(nn.ModuleList(classifier if isinstance(classifier, tuple) else [classifier]).parameters())
+def create_optimizers(objective: Objective, config: TrainConfig) -> list[torch.optim.Optimizer]:
+    outputs = set(objective.output_layers().parameters())
     matrices: list[nn.Parameter] = []
     decayed: list[nn.Parameter] = []
     plain: list[nn.Parameter] = []
-    for parameter in network.parameters():
+    for parameter in objective.parameters():
         if config.optimizer == "muon" and _suits_muon(parameter) and parameter not in outputs:
             matrices.append(parameter)
         else:
             (decayed if parameter.ndim > 1 else plain).append(parameter)
     groups = [
-        {"params": decayed, "weight_decay": config.weight_decay, "lr_scale": 1.0},
-        {"params": plain, "weight_decay": 0.0, "lr_scale": 1.0},
+        {"params": decayed, "weight_decay": config.weight_decay},
+        {"params": plain, "weight_decay": 0.0},
     ]
     adamw = torch.optim.AdamW(groups, betas=config.betas, fused=True)
     return [adamw, Muon(matrices, config.weight_decay, config.betas[0], config.muon_refresh)] if matrices else [adamw]

@@ -1,22 +1,39 @@
 """A run folder: its settings, metrics, resume state and models."""
 
 import json
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
+from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
+from shuffleformer.atomic import write_file
 from shuffleformer.config.files import RUN_FORMAT_VERSION, read_config, to_yaml
 from shuffleformer.config.settings import TrainConfig
 from shuffleformer.errors import UserError, check_format_version
-from shuffleformer.store.atomic import write_file
+from shuffleformer.report.events import EventLog
+from shuffleformer.report.page import write_report
 from shuffleformer.store.folders import serialize, write_model
 from shuffleformer.store.spec import ModelSpec
-from shuffleformer.tasks.base import Metrics
+from shuffleformer.tasks.findings import Findings, Metrics
+
+REPORT_SECONDS = 60
+
+
+class Progress(BaseModel):
+    """What a resumed run needs besides tensors."""
+
+    spec: ModelSpec
+    inputs: dict[str, str]  # digests of the data and the teacher
+    step: int = 0
+    losses: list[float] = []  # since the last evaluation
+    skipped_steps: int = 0
+    unreadable: list[str] = []
+    findings: Findings = Findings()  # of the best evaluation
 
 
 class RunFolder:
@@ -25,6 +42,8 @@ class RunFolder:
         self._config = self.path / "config.yaml"
         self._metrics = self.path / "metrics.jsonl"
         self._state = self.path / "state.safetensors"
+        self._events = EventLog(self.path)
+        self._reported_at = time.monotonic()
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"--out {self.path} is a file. Give a folder.")
 
@@ -52,13 +71,15 @@ class RunFolder:
             try:
                 yield
             finally:
+                self._events.close()
                 if new and not self._state.exists():
                     self._config.unlink()
 
-    def write_state(self, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
-        write_file(self._state, serialize(tensors, {"run": json.dumps({"format_version": RUN_FORMAT_VERSION} | facts)}))
+    def write_state(self, tensors: dict[str, Tensor], progress: Progress) -> None:
+        facts = {"format_version": RUN_FORMAT_VERSION} | progress.model_dump()
+        write_file(self._state, serialize(tensors, {"run": json.dumps(facts)}))
 
-    def read_state(self) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
+    def read_state(self) -> tuple[dict[str, Tensor], Progress] | None:
         if not self._state.exists():
             if self._metrics.exists():
                 raise UserError(
@@ -69,16 +90,25 @@ class RunFolder:
             with safe_open(self._state, "pt") as file:
                 facts = json.loads(file.metadata()["run"])
                 check_format_version(self._state, facts["format_version"], RUN_FORMAT_VERSION)
-                return {name: file.get_tensor(name) for name in file.keys()}, facts  # noqa: SIM118
+                return {name: file.get_tensor(name) for name in file.keys()}, Progress(**facts)  # noqa: SIM118
         except SafetensorError as error:
             raise UserError(f"{self._state} is damaged ({error}). Start a new run with --init {self.path}.") from None
+
+    def discard_state(self) -> None:
+        self._state.unlink(missing_ok=True)
 
     def read_metrics(self) -> list[Metrics]:
         return [json.loads(line) for line in self._metrics.read_bytes().splitlines()] if self._metrics.exists() else []
 
-    def record(self, metrics: Metrics, is_best: bool, spec: ModelSpec, network: nn.Module) -> None:
+    def record(self, metrics: Metrics, best: Metrics, progress: Progress, network: nn.Module, is_last: bool) -> None:
         """The metrics go last: an evaluation that has no line yet is done again on resuming."""
-        for name in ("last", "best") if is_best else ("last",):
-            write_model(self.path / name, spec, network)
+        for name in ("last", "best") if metrics is best else ("last",):
+            write_model(self.path / name, progress.spec, network, metrics)
+        history = [*self.read_metrics(), metrics]
+        self._events.catch_up(history)
+        if is_last or time.monotonic() - self._reported_at > REPORT_SECONDS:
+            settings = self.read_config().applicable()
+            write_report(self.path, self.path.resolve().name, best, progress.findings, settings, history)
+            self._reported_at = time.monotonic()
         earlier = self._metrics.read_bytes() if self._metrics.exists() else b""
         write_file(self._metrics, earlier + json.dumps(metrics).encode() + b"\n")

@@ -2,6 +2,8 @@
 
 import csv
 import io
+import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -9,7 +11,8 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from shuffleformer.console import Meter, say
+from shuffleformer.atomic import write_file
+from shuffleformer.console import Meter, printable, say
 from shuffleformer.data.class_folders import has_splits, label_by_name, list_classes
 from shuffleformer.data.examples import Examples
 from shuffleformer.data.images import ImageSource, read_image
@@ -18,10 +21,11 @@ from shuffleformer.data.preprocessing import Preprocessing
 from shuffleformer.data.splits import find_split
 from shuffleformer.data.wordnet import describe, match_words
 from shuffleformer.errors import UserError
-from shuffleformer.store.atomic import write_file
-from shuffleformer.tasks.base import Inference, Metrics, OnUnreadable, Prediction, percent
+from shuffleformer.tasks.base import Inference, OnUnreadable, Prediction, percent
+from shuffleformer.tasks.findings import Evaluation, Findings, Metrics, Picture, embed, thumbnail
 
 TOP = 5
+MISTAKES_SHOWN = 24
 
 
 def _read(sources: Sequence[ImageSource], preprocessing: Preprocessing, index: int) -> tuple[Tensor]:
@@ -35,10 +39,10 @@ class ClassifierInference(Inference):
         if self.views.window or self.views.scale:
             raise UserError("--window and --scale are for segmenters, and this model is a classifier.")
 
-    def find_examples(self, root: Path, split: str) -> Examples[int]:
+    def find_examples(self, root: Path, split: str) -> Examples:
         return self.choose_split(partial(self._label, root), root, has_splits(root), split)
 
-    def _label(self, root: Path, split: str | None) -> Examples[int] | None:
+    def _label(self, root: Path, split: str | None) -> Examples | None:
         folder = root if split is None else find_split(root, split)
         if folder is None:
             return None
@@ -51,7 +55,10 @@ class ClassifierInference(Inference):
     ) -> Iterator[tuple[list[int], Tensor]]:
         _, height, width = self.spec.preprocessing.input_size
         pixels_per_batch = 2**19 if self.hardware.device.type == "cpu" else 2**22
-        batches = in_order(len(sources), min(max(pixels_per_batch // (height * width), 1), 256))
+        # Ranks share whole batches, so that each image meets the same arithmetic on any number of them.
+        batches = self.hardware.ranks.share(
+            in_order(len(sources), min(max(pixels_per_batch // (height * width), 1), 256))
+        )
         read = partial(_read, sources, self.spec.preprocessing)
         for batch in load_batches(read, batches, self.workers if len(batches) > 1 else 0):
             for problem in batch.unreadable:
@@ -59,17 +66,43 @@ class ClassifierInference(Inference):
             if batch.keys:
                 yield batch.keys, self.logits(batch.tensors[0]).cpu()
 
-    def evaluate(self, examples: Examples[int], on_unreadable: OnUnreadable, silent: bool = False) -> Metrics:
-        labels: list[int] = []
-        rankings = []
-        with Meter("evaluating", len(examples), silent=silent) as meter:
+    def _rank(
+        self, examples: Examples, on_unreadable: OnUnreadable, silent: bool
+    ) -> list[tuple[int, list[int], float]]:
+        """For each image of this rank: its position, its likeliest classes, and the probability of the first."""
+        rows: list[tuple[int, list[int], float]] = []
+        with Meter("evaluating", -(-len(examples) // self.hardware.ranks.size), silent=silent) as meter:
             for positions, logits in self._batches(examples.paths, on_unreadable):
-                labels += [examples.labels[i] for i in positions]
-                rankings += logits.topk(min(TOP, logits.shape[1])).indices.tolist()
-                meter.advance(len(positions), len(positions))
-        if not labels:
+                rankings = logits.topk(min(TOP, logits.shape[1])).indices.tolist()
+                rows += zip(positions, rankings, logits.softmax(1).amax(1).tolist(), strict=True)
+                meter.advance(len(positions), len(positions) * self.hardware.ranks.size)
+        return rows
+
+    def evaluate(self, examples: Examples, on_unreadable: OnUnreadable, silent: bool = False) -> Evaluation:
+        parts = self.hardware.ranks.on_each(partial(self._rank, examples, on_unreadable, silent))
+        if not any(parts):
             raise UserError(f"None of the images to score in {examples.root} can be read.")
-        return classification_metrics(np.array(labels), np.array(rankings), self.spec.classes)
+        positions, rankings, scores = map(np.array, zip(*sorted(row for part in parts for row in part), strict=True))
+        metrics = classification_metrics(examples.labels[positions], rankings, self.spec.classes)
+        return Evaluation(metrics, partial(self._findings, examples, positions, rankings[:, 0], scores))
+
+    def _findings(self, examples: Examples, positions: np.ndarray, guesses: np.ndarray, scores: np.ndarray) -> Findings:
+        names, labels = self.spec.classes, examples.labels[positions]
+        pairs = Counter(zip(labels.tolist(), guesses.tolist(), strict=True))
+        surest_mistakes = [i for i in np.argsort(-scores, kind="stable") if labels[i] != guesses[i]][:MISTAKES_SHOWN]
+        return Findings(
+            confusion=[(names[label], names[guess], count) for (label, guess), count in sorted(pairs.items())],
+            pictures=[
+                Picture(
+                    file=printable(os.path.relpath(path := examples.paths[positions[i]], examples.root)),
+                    jpegs=[embed(thumbnail(path, 192))],
+                    truth=names[labels[i]],
+                    guess=names[guesses[i]],
+                    score=scores[i],
+                )
+                for i in surest_mistakes
+            ],
+        )
 
     @cached_property
     def _names(self) -> list[dict[str, str]]:

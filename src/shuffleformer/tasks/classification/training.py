@@ -1,16 +1,19 @@
 """A classifier's training data, batches and loss."""
 
+from collections.abc import Callable
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from shuffleformer.config.settings import TrainConfig
-from shuffleformer.data.augmentation import BatchAugmentation, image_augmentation
+from shuffleformer.data.augmentation import BatchAugmentation, ImageAugmentation
 from shuffleformer.data.class_folders import LAYOUT, has_splits, label_by_name, list_classes
-from shuffleformer.data.images import read_image
+from shuffleformer.data.examples import UNLABELLED
 from shuffleformer.data.splits import find_split, missing_split
 from shuffleformer.errors import UserError
 from shuffleformer.store.spec import ModelSpec
@@ -19,10 +22,19 @@ from shuffleformer.tasks.base import Training, TrainingData
 
 class ClassifierTraining(Training):
     def __init__(self, config: TrainConfig, data: TrainingData, spec: ModelSpec) -> None:
-        super().__init__(config, data, spec)
-        sizes = (config.image_size, config.half_size())
-        self._augment = {size: image_augmentation(config, size, spec.preprocessing) for size in sizes}
+        self._augment = ImageAugmentation(config, spec.preprocessing.mean)
         self._augment_batch = BatchAugmentation(config, len(data.classes))
+        super().__init__(config, data, spec)
+
+    @cached_property
+    def read_size(self) -> tuple[int, ...]:
+        """A teacher that takes larger images gets the photo's own detail, and the student that crop reduced."""
+        own, teachers = self.config.image_size, self.config.teacher_size or self.config.image_size
+        factor = max(min(teachers[0] / own[0], teachers[1] / own[1]), 1)
+        return tuple(round(side * factor) for side in own)
+
+    def spare_detail(self) -> Callable[[tuple[int, int]], float]:
+        return partial(self._augment.spare_detail, size=self.read_size)
 
     @staticmethod
     def read_data(root: Path, config: TrainConfig) -> TrainingData:
@@ -47,7 +59,7 @@ class ClassifierTraining(Training):
         if val_folder:
             val = label_by_name(val_folder, list_classes(val_folder), indices, "the training data")
         else:
-            train, val, held_out = train.split(train.labels, config.val_fraction, config.seed)
+            train, val, held_out = train.split(train.labels.tolist(), config.val_fraction, config.seed)
         return TrainingData(train, val, classes, np.bincount(train.labels), held_out)
 
     @staticmethod
@@ -59,15 +71,20 @@ class ClassifierTraining(Training):
         )
         return {"preprocessing": view | {"interpolation": "bicubic"}}
 
-    def read(self, index: int, size: tuple[int, ...]) -> tuple[Tensor, int]:
-        return self._augment[size](read_image(self.data.train.paths[index])), self.data.train.labels[index]
+    def read(self, index: int) -> tuple[np.ndarray, int]:
+        label = int(self.data.train.labels[index]) if index < len(self.data.train) else UNLABELLED
+        return self._augment(self.photos[index], self.read_size), label
+
+    def blank_batch(self) -> tuple[Tensor, Tensor]:
+        return torch.zeros(2, *self.read_size, 3, dtype=torch.uint8), torch.full((2,), UNLABELLED)
 
     def prepare(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        return self._augment_batch(self.spec.preprocessing.normalize(images), targets)
+        return self._augment_batch(self.spec.preprocessing.normalize(images.permute(0, 3, 1, 2)), targets)
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         losses = F.cross_entropy(logits.float(), targets, reduction="none")
         if self.class_weights is not None:
             # By image: weighting the smoothed targets would pull every image towards the rare classes.
-            losses = losses * (targets @ self.class_weights.to(targets.device))
+            weights = self.class_weights.to(targets.device, non_blocking=True)
+            losses = losses * (targets @ weights) / targets.sum(1).clamp(min=1e-6)
         return losses.mean()

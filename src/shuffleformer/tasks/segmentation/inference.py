@@ -1,6 +1,8 @@
 """Scoring a segmenter, and making masks with it. Both see an image through the same steps."""
 
+import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from math import isqrt
 from pathlib import Path
@@ -10,7 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from shuffleformer.console import Meter, say
+from shuffleformer.console import Meter, printable, say
 from shuffleformer.data.examples import Examples
 from shuffleformer.data.images import MAX_PIXELS, ImageSource, UnreadableImage, read_image
 from shuffleformer.data.joint_augmentation import fit_scale
@@ -21,13 +23,22 @@ from shuffleformer.data.preprocessing import to_tensor
 from shuffleformer.errors import UserError
 from shuffleformer.models.fpn import segments_one_size
 from shuffleformer.store.spec import ModelSpec
-from shuffleformer.tasks.base import Inference, Metrics, OnUnreadable, Prediction, percent
+from shuffleformer.tasks.base import Inference, OnUnreadable, Prediction, percent
+from shuffleformer.tasks.findings import Evaluation, Findings, Metrics, Picture, embed, thumbnail
 from shuffleformer.tasks.segmentation import outputs
 from shuffleformer.tasks.segmentation.overlay import distinct_colors, draw_overlay
 from shuffleformer.tasks.segmentation.windows import segment
 
 # The most that goes through the network at once, unless --window says otherwise. ADE20K's 2048×512 just fits.
 WINDOW_PIXELS, WINDOW_LOGITS = 2**20, 2**28
+OVERLAYS_SHOWN, OVERLAY_SIDE = 6, 480
+
+
+@dataclass
+class Tally:
+    pixels: np.ndarray  # per class: present, predicted, and both
+    samples: int = 0
+    masks: dict[int, list[np.ndarray]] = field(default_factory=dict)  # true and predicted, of a few images
 
 
 def network_size(spec: ModelSpec, size: tuple[int, int], scale: float | None) -> tuple[int, int]:
@@ -55,7 +66,7 @@ class SegmenterInference(Inference):
         if self.views.window and segments_one_size(self.spec.architecture):
             raise UserError(f"{self.spec.architecture} always uses windows of its training size. Leave --window out.")
 
-    def find_examples(self, root: Path, split: str) -> Examples[str]:
+    def find_examples(self, root: Path, split: str) -> Examples:
         folders = MaskFolders.require(root)
         examples = self.choose_split(folders.pairs, folders.splits_folder, folders.has_splits(), split)
         survey = MaskSurvey(self.spec.masks)
@@ -87,18 +98,41 @@ class SegmenterInference(Inference):
                 mask = segment(self.logits, image, self._window(image), tuple(size.tolist()))
                 yield batch.keys[0], {"mask": mask.astype(np.uint8 if len(self.spec.classes) <= 256 else np.uint16)}
 
-    def evaluate(self, examples: Examples[str], on_unreadable: OnUnreadable, silent: bool = False) -> Metrics:
-        counts, samples = np.zeros((3, len(self.spec.classes)), np.int64), 0
-        with Meter("evaluating", len(examples), silent=silent) as meter:
-            for position, prediction in self.predict(examples.paths, on_unreadable):
-                truth = self.spec.masks.read(examples.labels[position])
-                truth, guess = truth[truth != IGNORE], prediction["mask"][truth != IGNORE]
-                counts += [np.bincount(x, minlength=counts.shape[1]) for x in (truth, guess, truth[truth == guess])]
-                samples += 1
-                meter.advance(1, 1)
-        if not counts.any():
+    def _count(self, examples: Examples, on_unreadable: OnUnreadable, silent: bool) -> Tally:
+        tally = Tally(np.zeros((3, len(self.spec.classes)), np.int64))
+        share = self.hardware.ranks.share(range(len(examples)))
+        shown = set(np.linspace(0, len(examples) - 1, OVERLAYS_SHOWN).round())
+        with Meter("evaluating", len(share), silent=silent) as meter:
+            for i, prediction in self.predict([examples.paths[position] for position in share], on_unreadable):
+                truth, guess = self.spec.masks.read(examples.labels[share[i]]), prediction["mask"]
+                if share[i] in shown:
+                    stride = max(max(truth.shape) // OVERLAY_SIDE, 1)
+                    tally.masks[share[i]] = [mask[::stride, ::stride].astype(np.int32) for mask in (truth, guess)]
+                truth, guess = truth[truth != IGNORE], guess[truth != IGNORE]
+                tally.pixels += [
+                    np.bincount(x, minlength=len(self.spec.classes)) for x in (truth, guess, truth[truth == guess])
+                ]
+                tally.samples += 1
+                meter.advance(1, self.hardware.ranks.size)
+        return tally
+
+    def evaluate(self, examples: Examples, on_unreadable: OnUnreadable, silent: bool = False) -> Evaluation:
+        tallies = self.hardware.ranks.on_each(partial(self._count, examples, on_unreadable, silent))
+        pixels = np.sum([tally.pixels for tally in tallies], axis=0)
+        if not pixels.any():
             raise UserError(f"There is nothing to score in {examples.root}: no readable image has a labelled pixel.")
-        return {"samples": samples} | self._metrics(*counts)
+        metrics = {"samples": sum(tally.samples for tally in tallies)} | self._metrics(*pixels)
+        masks = {position: pair for tally in tallies for position, pair in tally.masks.items()}
+        return Evaluation(metrics, partial(self._findings, examples, masks))
+
+    def _findings(self, examples: Examples, masks: dict[int, list[np.ndarray]]) -> Findings:
+        pictures = []
+        for position in sorted(masks):
+            photo = thumbnail(path := examples.paths[position], OVERLAY_SIDE)
+            fitted = (Image.fromarray(mask).resize(photo.size, Image.Resampling.NEAREST) for mask in masks[position])
+            jpegs = [embed(self._overlay(photo, np.asarray(mask))) for mask in fitted]
+            pictures.append(Picture(file=printable(os.path.relpath(path, examples.root)), jpegs=jpegs))
+        return Findings(pictures=pictures)
 
     def _metrics(self, present: np.ndarray, guessed: np.ndarray, right: np.ndarray) -> Metrics:
         """From pixel counts over the whole data set. A class that is neither present nor guessed is left out."""
@@ -116,19 +150,22 @@ class SegmenterInference(Inference):
         miou = 100 * float(np.mean(right[scored] / union[scored]))
         return {"miou": miou, "pixel_accuracy": percent(right.sum(), present.sum()), "per_class": per_class}
 
+    def _overlay(self, photo: Image.Image, mask: np.ndarray) -> Image.Image:
+        classes, rules = self.spec.classes, self.spec.masks
+        colors = ((rules.colors or [])[rules.label_shift :] + distinct_colors(len(classes)))[: len(classes)]
+        return draw_overlay(photo, mask, classes, colors)
+
     def save(self, predictions: Iterator[Prediction], paths: Sequence[str], out: Path | None) -> list[Prediction]:
         out = out or Path("predictions")
         files = {path: outputs.output_files(out, name) for path, name in outputs.output_names(paths).items()}
         for file in (file for pair in files.values() for file in pair):
             outputs.check_replaceable(file)
-        classes, rules = self.spec.classes, self.spec.masks
-        colors = ((rules.colors or [])[rules.label_shift :] + distinct_colors(len(classes)))[: len(classes)]
         results = []
         for prediction in predictions:
             path, mask = prediction["path"], prediction["mask"]
             mask_file, overlay_file = files[path]
             outputs.write_mask(mask_file, mask)
-            outputs.write_overlay(overlay_file, draw_overlay(read_image(path), mask, classes, colors))
+            outputs.write_overlay(overlay_file, self._overlay(read_image(path), mask))
             results.append({"path": path, "mask": str(mask_file), "overlay": str(overlay_file)})
         if results:
             say(f"Wrote {out / 'masks'} and {out / 'overlays'}")

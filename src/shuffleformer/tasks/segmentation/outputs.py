@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, PngImagePlugin
 
+from shuffleformer.atomic import write_file
 from shuffleformer.data.images import UnreadableImage, open_image
 from shuffleformer.errors import UserError
-from shuffleformer.store.atomic import write_file
 
 _SIGNATURE = "shuffleformer prediction"
 

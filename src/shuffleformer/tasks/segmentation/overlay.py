@@ -19,8 +19,9 @@ def distinct_colors(count: int) -> list[Color]:
 
 
 def draw_overlay(photo: Image.Image, mask: np.ndarray, classes: list[str], colors: list[Color]) -> Image.Image:
-    overlay = Image.blend(photo, Image.fromarray(np.array(colors, np.uint8)[mask]), OPACITY)
-    areas = sum(np.bincount(row, minlength=len(classes)) for row in mask)
+    """Ignored pixels, which are -1, come out dark."""
+    overlay = Image.blend(photo, Image.fromarray(np.array([*colors, (0, 0, 0)], np.uint8)[mask]), OPACITY)
+    areas = sum((np.bincount(row[row >= 0], minlength=len(classes)) for row in mask), np.zeros(len(classes)))
     largest_first = [int(i) for i in np.argsort(-areas, kind="stable") if areas[i]]
     _draw_legend(overlay, [(f"{i} {_short(classes[i], i)}", colors[i]) for i in largest_first])
     return overlay

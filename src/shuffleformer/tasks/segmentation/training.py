@@ -1,25 +1,30 @@
 """A segmenter's training data, batches and loss."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from shuffleformer.config.settings import TrainConfig
 from shuffleformer.console import say
 from shuffleformer.data.class_lists import read_class_names, read_color_table
-from shuffleformer.data.images import read_image
-from shuffleformer.data.joint_augmentation import PADDING, augment_pair
+from shuffleformer.data.images import upright_size
+from shuffleformer.data.joint_augmentation import PADDING, augment_pair, spare_detail
 from shuffleformer.data.mask_folders import MaskFolders, MaskSurvey
 from shuffleformer.data.masks import IGNORE, MaskRules
-from shuffleformer.data.preprocessing import to_tensor
 from shuffleformer.data.splits import missing_split
 from shuffleformer.errors import UserError, some_of
 from shuffleformer.tasks.base import Training, TrainingData
 
 MAX_CLASSES = 4096
+LOGITS_AT_ONCE = 2**25
 
 
 class SegmenterTraining(Training):
@@ -53,27 +58,46 @@ class SegmenterTraining(Training):
         view = {"interpolation": "bilinear", "crop_pct": 1, "crop_mode": "center" if config.crop else "squash"}
         return {"preprocessing": view, "masks": data.masks, "fit": config.fit}
 
-    def read(self, index: int, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-        image, mask = read_image(self.data.train.paths[index]), self.spec.masks.read(self.data.train.labels[index])
-        pixels, target = augment_pair(image, mask, self.config, size)
-        return to_tensor(pixels), torch.from_numpy(target)
+    def spare_detail(self) -> Callable[[tuple[int, int]], float]:
+        return partial(spare_detail, self.config)
+
+    def read(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        image, data = Image.fromarray(self.photos[index]), self.data
+        if data.unlabelled and index >= len(data.train):
+            mask = np.broadcast_to(IGNORE, upright_size(data.unlabelled.paths[index - len(data.train)])[::-1])
+        else:
+            mask = self.spec.masks.read(data.train.labels[index])
+        return augment_pair(image, mask, self.config, self.read_size)
+
+    def blank_batch(self) -> tuple[Tensor, Tensor]:
+        return torch.zeros(2, *self.read_size, 3, dtype=torch.uint8), torch.full((2, *self.read_size), IGNORE)
 
     def prepare(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        images = self.spec.preprocessing.normalize(images).masked_fill_((targets == PADDING)[:, None], 0)
-        return images, targets.clamp(min=IGNORE)
+        images = self.spec.preprocessing.normalize(images.permute(0, 3, 1, 2))
+        return images.masked_fill_((targets == PADDING)[:, None], 0), targets.long().clamp(min=IGNORE)
+
+    def logits(self, network: Any, images: Tensor) -> Tensor:
+        return network.forward_head(network.forward_features(images))
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        weights = None if self.class_weights is None else self.class_weights.to(logits.device)
-        total = F.cross_entropy(
-            logits.float(),
+        """Coarse logits are enlarged a few images at a time, and again for the gradient, so they are never all held."""
+        images = max(LOGITS_AT_ONCE // (logits.shape[1] * targets[0].numel()), 1)
+        summed = (
+            self._summed_loss if images >= len(logits) else partial(checkpoint, self._summed_loss, use_reentrant=False)
+        )
+        total = torch.stack([summed(*part) for part in zip(logits.split(images), targets.split(images), strict=True)])
+        # Over all pixels, as mmsegmentation does. A batch with nothing labelled then gives 0, not 0 / 0.
+        return total.sum() / targets.numel()
+
+    def _summed_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return F.cross_entropy(
+            F.interpolate(logits.float(), targets.shape[1:], mode="bilinear"),
             targets,
-            weights,
+            None if self.class_weights is None else self.class_weights.to(logits.device, non_blocking=True),
             ignore_index=IGNORE,
             reduction="sum",
             label_smoothing=self.config.smoothing,
         )
-        # Over all pixels, as mmsegmentation does. A batch with nothing labelled then gives 0, not 0 / 0.
-        return total / targets.numel()
 
 
 def _names_and_rules(root: Path, config: TrainConfig) -> tuple[list[str] | None, MaskRules]:

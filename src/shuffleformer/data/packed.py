@@ -1,0 +1,25 @@
+"""Millions of paths in two arrays."""
+
+import os
+from array import array
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+class PackedPaths(Sequence[str]):
+    """Reading a Python string writes to its reference count, so a list of them gets copied into every worker."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._text, self._ends = bytearray(), array("q", [0])
+        for path in paths:
+            self._text += os.fsencode(path)
+            self._ends.append(len(self._text))
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    def __getitem__(self, index: Any) -> Any:
+        position = range(len(self))[index]
+        if isinstance(position, range):
+            return [self[i] for i in position]
+        return os.fsdecode(bytes(self._text[self._ends[position] : self._ends[position + 1]]))

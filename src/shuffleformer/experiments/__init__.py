@@ -1,0 +1,1 @@
+"""Measurements: speed beside peers, and the ablations of the paper."""

@@ -1,0 +1,157 @@
+"""The ablate command: every variant and seed is an ordinary run, so stopping and going on come for free."""
+
+import json
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from timm.models import split_model_name_tag
+
+from shuffleformer.atomic import write_file
+from shuffleformer.config.files import read_config, to_yaml
+from shuffleformer.config.settings import MODEL_ARGUMENTS, TrainConfig, flag
+from shuffleformer.console import say
+from shuffleformer.errors import UserError, check_format_version
+from shuffleformer.experiments.contenders import prepare
+from shuffleformer.experiments.timing import describe_machine, median_seconds
+from shuffleformer.experiments.variants import Variant, choose_variants
+from shuffleformer.hardware import Hardware
+from shuffleformer.inference.cost import count_macs, count_parameters
+from shuffleformer.models.factory import check_model_name
+from shuffleformer.models.variants import SIZES
+from shuffleformer.report.ablation import write_ablation
+from shuffleformer.tasks.base import TrainingData
+from shuffleformer.tasks.registry import INFERENCE
+from shuffleformer.training.launch import train
+from shuffleformer.training.loop import Diverged
+from shuffleformer.training.network import specify
+from shuffleformer.training.request import as_resumed, check_same_settings, gather_settings, resolve
+from shuffleformer.training.run_folder import RunFolder
+from shuffleformer.training.sources import read_sources, settle_sources
+
+FORMAT_VERSION = 1
+SECONDS_EACH = 1
+
+
+def ablate(
+    data: str | Path | None = None,
+    out: str | Path | None = None,
+    *,
+    seeds: int = 3,
+    tables: Sequence[str] = ("mixers", "kernels", "norms", "residuals"),
+    peers: Sequence[str] = (),
+    config: str | Path | None = None,
+    **settings: Any,
+) -> list[dict[str, Any]]:
+    """Train each variant with each seed under one recipe, and return what `shuffleformer ablate --json` prints.
+
+    `settings` are those of `train`. Called again with the same `out`, it does only what is left.
+    """
+    asked = gather_settings(settings | {"data": data, "out": out}, config)
+    variants = choose_variants(*([names] if isinstance(names, str) else names for names in (tables, peers)))
+    folder = _check_request(asked, seeds, variants)
+    shared, training_data = _shared_recipe(asked, folder)
+    score = INFERENCE[shared.task].score
+    scores: dict[str, list[float | None]] = {variant.name: [] for variant in variants}
+    for seed in range(shared.seed, shared.seed + seeds):
+        for variant in variants:
+            own = shared.given() | variant.settings | {"seed": seed, "out": folder / variant.name / f"seed-{seed}"}
+            scores[variant.name].append(_final_score(TrainConfig.of(own), variant.name, score))
+
+    hardware = Hardware.choose(shared.device, shared.precision)
+    rows = [
+        {"variant": variant.name, "metric": score}
+        | _summary(scores[variant.name])
+        | cost
+        | {"paper_top1": variant.paper_top1(shared.model), "paper_note": variant.paper_note}
+        for variant, cost in zip(variants, _costs(variants, shared, training_data, hardware), strict=True)
+    ]
+    write_ablation(folder, rows, shared, len(training_data), describe_machine(hardware))
+    say(f"Wrote ablation.md, ablation.png and ablation.json in {folder}")
+    return rows
+
+
+def _check_request(asked: TrainConfig, seeds: int, variants: list[Variant]) -> Path:
+    if asked.out is None or asked.data is None:
+        raise UserError("Give --data, the folder of images, and --out, the folder for the runs and their table.")
+    if seeds < 1:
+        raise UserError(f"--seeds must be 1 or more, not {seeds}.")
+    if asked.model not in SIZES or asked.init:
+        raise UserError(
+            "ablate trains a ShuffleFormer from scratch. Name other models with --peers, and leave --init out."
+        )
+    if fixed := [name for name in MODEL_ARGUMENTS if getattr(asked, name) is not None]:
+        raise UserError(
+            f"ablate sets the model's arguments itself. Leave {flag(fixed[0])} out, and choose with --tables."
+        )
+    for peer in (variant.settings["model"] for variant in variants if "model" in variant.settings):
+        check_model_name(peer)
+        if split_model_name_tag(peer)[1]:
+            raise UserError(f"Peers train from scratch too. Give {split_model_name_tag(peer)[0]} in place of {peer}.")
+    if RunFolder(asked.out).is_used():
+        raise UserError(f"{asked.out} holds a training run. Choose another --out.")
+    return asked.out.expanduser()
+
+
+def _shared_recipe(asked: TrainConfig, folder: Path) -> tuple[TrainConfig, TrainingData]:
+    """Resolved once and stored, so that all variants share it, on whatever machine they run."""
+    file, digest_file = folder / "recipe.yaml", folder / "data.sha256"
+    stored = read_config(file) if file.exists() else None
+    config = as_resumed(asked, stored) if stored else settle_sources(asked)
+    data = read_sources(config)
+    if not data.classes:
+        raise UserError("ablate needs labelled images.")
+    if stored:
+        check_same_settings(asked, stored, len(data))
+        if digest_file.read_text() != data.fingerprint():
+            raise UserError(f"The data in {config.data} has changed since this ablation began. Choose another --out.")
+        return config, data
+    config = resolve(config, data, None, Hardware.choose(config.device, config.precision))
+    folder.mkdir(parents=True, exist_ok=True)
+    write_file(digest_file, data.fingerprint().encode())
+    write_file(file, to_yaml(config).encode())
+    return config, data
+
+
+def _final_score(config: TrainConfig, name: str, score: str) -> float | None:
+    """Of the last evaluation, since picking the best would flatter the noisiest variant. None if it diverged."""
+    assert config.out is not None
+    outcome_file, run = config.out / "outcome.json", RunFolder(config.out)
+    if not outcome_file.exists():
+        say(f"\n{name}, seed {config.seed}")
+        try:
+            train(resume=True, **config.given())
+            result = run.read_metrics()[-1][score]
+        except Diverged:
+            say(f"{name} diverged with seed {config.seed}.")
+            result = None
+        write_file(outcome_file, json.dumps({"format_version": FORMAT_VERSION, "score": result}).encode())
+        run.discard_state()
+    outcome = json.loads(outcome_file.read_bytes())
+    check_format_version(outcome_file, outcome["format_version"], FORMAT_VERSION)
+    return outcome["score"]
+
+
+def _summary(scores: list[float | None]) -> dict[str, Any]:
+    finished = [score for score in scores if score is not None]
+    return {
+        "mean": statistics.mean(finished) if finished else None,
+        "std": statistics.stdev(finished) if len(finished) > 1 else None,
+        "scores": scores,
+        "diverged": len(scores) - len(finished),
+    }
+
+
+def _costs(
+    variants: list[Variant], shared: TrainConfig, data: TrainingData, hardware: Hardware
+) -> list[dict[str, Any]]:
+    """Speed is of inference in plain PyTorch, which is the one form that every variant has."""
+    costs, calls = [], []
+    for variant in variants:
+        spec = specify(TrainConfig.of(shared.given() | variant.settings), data, None)
+        network = spec.build()
+        costs.append({"params": count_parameters(network), "macs": count_macs(network, shared.image_size)})
+        calls.append(prepare(spec.build(), "eager", hardware, (shared.batch_size, 3, *shared.image_size), False).call)
+    seconds = median_seconds(calls, hardware.device, SECONDS_EACH)
+    return [cost | {"images_per_second": shared.batch_size / time} for cost, time in zip(costs, seconds, strict=True)]

@@ -1,0 +1,156 @@
+"""The bench command: speed and memory beside peers of the same size, all in one run."""
+
+import gc
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from timm.models import split_model_name_tag
+from torch import nn
+
+from shuffleformer.atomic import write_file
+from shuffleformer.config.settings import TrainConfig
+from shuffleformer.console import say
+from shuffleformer.errors import UserError
+from shuffleformer.experiments.contenders import Contender, modes, prepare
+from shuffleformer.experiments.loaders import time_loaders
+from shuffleformer.experiments.timing import describe_machine, median_seconds, peak_cpu_bytes
+from shuffleformer.hardware import Hardware, untried_gpu_paths
+from shuffleformer.inference.cost import info
+from shuffleformer.models.factory import create_model, has_fixed_size
+from shuffleformer.models.variants import SIZES
+from shuffleformer.store.sources import is_stored, open_model
+
+Row = dict[str, Any]
+
+_TINY = ("swin_tiny_patch4_window7_224", "convnext_tiny", "fasternet_s", "resnet50")
+_SMALL = ("swin_small_patch4_window7_224", "convnext_small", "fasternet_m", "resnet101")
+_BASE = ("swin_base_patch4_window7_224", "convnext_base", "fasternet_l", "resnet152")
+PEERS = {
+    "shuffleformer_minute": (_TINY[0], "convnext_nano", "fasternet_t2", "resnet18"),  # there is no smaller Swin
+    "shuffleformer_tiny_light": _TINY,
+    "shuffleformer_tiny": _TINY,
+    "shuffleformer_small_light": _SMALL,
+    "shuffleformer_small": _SMALL,
+    "shuffleformer_base_light": _BASE,
+    "shuffleformer_base": _BASE,
+}
+WARM_UP_CALLS = 3  # compile, record a CUDA graph, replay it
+SECONDS_EACH = 3
+
+
+def bench(
+    *names: str | Path,
+    batch_size: int | None = None,
+    image_size: int | Sequence[int] = 224,
+    train: bool = False,
+    peers: bool | None = None,
+    compile: bool = True,
+    loader: str | Path | None = None,
+    out: str | Path | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    workers: int | None = None,
+) -> list[Row]:
+    """Time each model in each mode, and return what `shuffleformer bench --json` prints.
+
+    With no names it is ShuffleFormer-Tiny. A lone ShuffleFormer gets its `peers`. With `loader`, a data folder,
+    the loader is timed instead of any model.
+    """
+    hardware = Hardware.choose(device, precision)
+    usual_batch = 64 if loader else 8 if hardware.device.type == "cpu" else 128 if train else 256
+    batch = usual_batch if batch_size is None else batch_size
+    config = TrainConfig.of({"batch_size": batch, "image_size": image_size, "workers": workers})
+    if loader and (names or train):
+        raise UserError("--loader times the loader alone. Leave out the model names and --train.")
+    folder = None if out is None else Path(out).expanduser()
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+    machine = describe_machine(hardware)
+    job = "Loading" if loader else f"{'Training' if train else 'Inference'} in {hardware.precision}"
+    where = machine["device"] if hardware.device.type == "cuda" and not loader else machine["processor"]
+    title = f"{job}, batch {batch}, {'×'.join(map(str, config.image_size))} px, on {where}"
+    say(title)
+    if loader:
+        rows = time_loaders(Path(loader), config, hardware)
+    else:
+        rows = _time_models(_with_peers(list(map(str, names)), peers), config, hardware, train, compile)
+    rows = [row | {"batch_size": batch, "image_size": list(config.image_size), "machine": machine} for row in rows]
+    if folder:
+        from shuffleformer.report.plots import speeds  # matplotlib takes a second to import
+
+        write_file(folder / "bench.json", json.dumps(rows, indent=1).encode())
+        write_file(folder / "bench.png", speeds(rows, title))
+        say(f"Wrote {folder / 'bench.json'} and {folder / 'bench.png'}")
+    return rows
+
+
+def _with_peers(names: list[str], peers: bool | None) -> list[str]:
+    names = names or ["shuffleformer_tiny"]
+    if peers or (peers is None and len(names) == 1):
+        names += [peer for name in names for peer in PEERS.get(name, ())]
+    return list(dict.fromkeys(names))
+
+
+def _build(name: str, size: tuple[int, ...], train: bool) -> nn.Module:
+    if is_stored(name):
+        return open_model(name)[1]
+    sizing = {"img_size": size} if has_fixed_size(name) else {}
+    return create_model(name, **sizing, **({"drop_path_rate": 0.1} if train else {}))
+
+
+def _time_models(names: list[str], config: TrainConfig, hardware: Hardware, train: bool, compile: bool) -> list[Row]:
+    costs = info(*names, image_size=config.image_size)
+    if hardware.device.type == "cuda" and not untried_gpu_paths():
+        say("The optimized mode runs without Triton kernels and CUDA graphs. SHUFFLEFORMER_FAST_GPU=1 adds them.")
+    rows = [
+        {key: cost[key] for key in ("name", "params", "macs")} | {"mode": mode, "train": train}
+        for cost in costs
+        for mode in modes(_architecture(cost["name"]) in SIZES, train, compile)
+    ]
+    # A GPU is steady and has no room for all at once. A CPU is shared, so its contenders take turns.
+    groups = [rows] if hardware.device.type == "cpu" else [[row] for row in rows]
+    benchmarking = torch.backends.cudnn.flags(enabled=True, benchmark=True)
+    with (
+        benchmarking,
+        torch._dynamo.config.patch(recompile_limit=8 * len(rows)),
+        torch.cuda.device_of(torch.empty(0, device=hardware.device)),
+    ):
+        for group in groups:
+            _time_group(group, config, hardware, train)
+            torch.compiler.reset()
+            gc.collect()
+    return [row for row in rows if "latency_ms" in row]
+
+
+def _architecture(name: str) -> str:
+    return open_model(name)[0].architecture if is_stored(name) else split_model_name_tag(name)[0]
+
+
+def _time_group(rows: list[Row], config: TrainConfig, hardware: Hardware, train: bool) -> None:
+    ready: list[tuple[Row, Contender]] = []
+    for row in rows:
+        say(f"Preparing {row['name']}, {row['mode']}")
+        contender, peak = _warm_up(row, config, hardware, train)
+        if not (contender.compiler and contender.compiler.has_failed):  # it would be the eager mode under another name
+            row["peak_memory_mb"] = None if peak is None else peak / 1e6
+            ready.append((row, contender))
+    times = median_seconds([contender.call for _, contender in ready], hardware.device, SECONDS_EACH) if ready else []
+    for (row, _), seconds in zip(ready, times, strict=True):
+        row |= {"latency_ms": 1000 * seconds, "images_per_second": config.batch_size / seconds}
+
+
+def _warm_up(row: Row, config: TrainConfig, hardware: Hardware, train: bool) -> tuple[Contender, int | None]:
+    device = hardware.device
+    network = _build(row["name"], config.image_size, train)
+    contender = prepare(network, row["mode"], hardware, (config.batch_size, 3, *config.image_size), train)
+    del network
+    for call in range(WARM_UP_CALLS):
+        if call == 1 and device.type == "cuda":  # after tuning's trials, and before a graph takes its memory
+            torch.cuda.reset_peak_memory_stats(device)
+        contender.call()
+    if device.type == "cpu":
+        return contender, contender.held_bytes + peak_cpu_bytes(contender.call)
+    return contender, torch.cuda.max_memory_allocated(device) if device.type == "cuda" else None

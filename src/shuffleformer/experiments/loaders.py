@@ -1,0 +1,87 @@
+"""Our loader beside timm's, on the same files with the paper's recipe."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from PIL import Image
+from timm.data import create_loader
+from torch.utils.data import Dataset
+
+from shuffleformer.config.settings import TrainConfig
+from shuffleformer.data.examples import Examples
+from shuffleformer.hardware import Hardware
+from shuffleformer.tasks.classification.training import ClassifierTraining
+from shuffleformer.training.feed import feed
+from shuffleformer.training.network import specify
+from shuffleformer.training.request import resolve
+from shuffleformer.training.sources import read_sources, settle_sources
+
+MAX_IMAGES = 4096  # so that the cache holds them all
+ROUNDS, BATCHES_PER_WORKER = 3, 10
+
+
+class _Files(Dataset[tuple[Any, int]]):
+    """What timm's ImageDataset does per image, over our list of files."""
+
+    def __init__(self, examples: Examples, length: int) -> None:
+        self.examples, self.length = examples, length
+        self.transform: Any = None
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        index %= len(self.examples)
+        with Image.open(self.examples.paths[index]) as image:
+            return self.transform(image.convert("RGB")), int(self.examples.labels[index])
+
+
+def time_loaders(folder: Path, asked: TrainConfig, hardware: Hardware) -> list[dict[str, Any]]:
+    """Augmented uint8 batches on the host. Normalising, erasing and mixing are left out of both: a GPU does those."""
+    config = settle_sources(asked.with_defaults(data=folder, recipe="imagenet"))
+    data = read_sources(config)
+    data = replace(data, train=data.train.subset(range(0, len(data.train), -(-len(data.train) // MAX_IMAGES))))
+    config = resolve(config, data, None, hardware)
+    workers = hardware.default_workers() if config.workers is None else config.workers
+    plain, cached = (ClassifierTraining(config, data, specify(config, data, None)) for _ in range(2))
+    cached.photos.use_cache(None, workers)
+    lanes = max(workers, 1)
+    steps = range((1 + BATCHES_PER_WORKER) * lanes)
+    timms = create_loader(
+        _Files(data.train, len(steps) * config.batch_size),
+        (3, *config.image_size),
+        config.batch_size,
+        is_training=True,
+        auto_augment=config.rand_augment,
+        interpolation="bicubic",
+        num_workers=workers,
+        persistent_workers=False,
+        pin_memory=hardware.device.type == "cuda",
+        device=hardware.device,
+    ).loader
+    loaders = {
+        ("timm", "create_loader"): lambda: iter(timms),
+        ("shuffleformer", "decoding"): lambda: feed(plain, hardware, workers, steps),
+        ("shuffleformer", "cached"): lambda: feed(cached, hardware, workers, steps),
+    }
+    if not cached.photos.is_cached:
+        del loaders["shuffleformer", "cached"]
+    times: dict[tuple[str, str], list[float]] = {key: [] for key in loaders}
+    for _ in range(ROUNDS):
+        for key, start in loaders.items():
+            times[key].append(_seconds_per_batch(start(), warm_up=lanes))
+    return [
+        {"name": name, "mode": mode, "workers": workers}
+        | {"latency_ms": 1000 * median(own), "images_per_second": config.batch_size / median(own)}
+        for (name, mode), own in times.items()
+    ]
+
+
+def _seconds_per_batch(batches: Iterator[object], warm_up: int) -> float:
+    """From each worker's first batch to the last of all, which leaves out starting and stopping them."""
+    arrivals = [time.perf_counter() for _ in batches][warm_up - 1 :]
+    return (arrivals[-1] - arrivals[0]) / (len(arrivals) - 1)

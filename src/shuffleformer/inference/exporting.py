@@ -1,0 +1,121 @@
+"""The export command. The file is written only after ONNX Runtime has reproduced PyTorch with it."""
+
+import json
+import statistics
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from shuffleformer.atomic import write_file
+from shuffleformer.console import say
+from shuffleformer.data.splits import data_folder
+from shuffleformer.errors import UserError
+from shuffleformer.hardware import Hardware
+from shuffleformer.inference.evaluation import refuse_unreadable
+from shuffleformer.inference.onnx_graph import quantize, to_onnx
+from shuffleformer.models.factory import has_fixed_size
+from shuffleformer.store.onnx_file import CONFIG_KEY, OnnxNetwork, import_extra, is_onnx
+from shuffleformer.store.sources import ModelSource, open_model
+from shuffleformer.store.spec import ModelSpec
+from shuffleformer.tasks.base import Views
+from shuffleformer.tasks.registry import INFERENCE
+
+UNTRACED_SHAPES = ((1, 33, 47), (3, 97, 71), (1, 225, 321))
+FP32_TOLERANCE = 1e-4  # of a logit; or relative to the largest, where that is above one
+INT8_TOLERANCE = 0.5  # of the logits' norm: this catches a broken graph, and --data measures the real loss
+LATENCY_ROUNDS = 30
+
+
+def export(
+    model: ModelSource, out: str | Path, *, int8: bool = False, data: str | Path | None = None
+) -> dict[str, Any]:
+    """Write `model` to the ONNX file `out`, and return what `shuffleformer export --json` prints.
+
+    With `data`, its validation split is scored and the latency measured, before and after quantising.
+    """
+    path = Path(out).expanduser()
+    if not is_onnx(path):
+        raise UserError(f"--out {path} should be a file name that ends in .onnx.")
+    for module in ("onnx", "onnxruntime", "onnxscript"):
+        import_extra(module)
+    spec, network = open_model(model)
+    if data is not None and not spec.classes:
+        raise UserError(f"{model} is a backbone without classes, so it has no accuracy. Leave --data out.")
+    scorer = INFERENCE[spec.task](spec, network, Hardware.choose("cpu", "fp32"), 0, Views())
+    examples = None if data is None else scorer.find_examples(data_folder(data), "val")
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+    any_size = not has_fixed_size(spec.architecture)
+    say(f"Exporting {spec.architecture} for any batch" + (" and image size." if any_size else ", at its one size."))
+    graph = to_onnx(network, spec.preprocessing.input_size[1:], any_size)
+    files = {"fp32": _with_config(graph, spec, network)}
+    if int8:
+        files["int8"] = _with_config(quantize(graph), spec, network)
+    probes = _probes(spec, network, any_size)
+    sessions = {form: OnnxNetwork(content) for form, content in files.items()}
+    forms = {form: {"bytes": len(files[form]), "max_error": _check(sessions[form], probes, form)} for form in files}
+    if examples:
+        for form, milliseconds in _latencies(sessions, spec).items():
+            scorer.network = sessions[form]
+            score = scorer.evaluate(examples, refuse_unreadable).metrics[scorer.score]
+            forms[form] |= {scorer.score: score, "latency_ms": milliseconds}
+    write_file(path, files["int8" if int8 else "fp32"])
+    say(f"Wrote {path}")
+    return {"path": str(path)} | forms
+
+
+def _with_config(graph: Any, spec: ModelSpec, network: nn.Module) -> bytes:
+    config = spec.to_config(network)
+    import_extra("onnx").helper.set_model_props(graph, {CONFIG_KEY: json.dumps(config)})
+    return graph.SerializeToString()
+
+
+@torch.no_grad()
+def _probes(spec: ModelSpec, network: nn.Module, any_size: bool) -> list[tuple[Tensor, Tensor]]:
+    own = spec.preprocessing.input_size[1:]
+    random = torch.Generator().manual_seed(0)
+    shapes = [(1, *own), *(UNTRACED_SHAPES if any_size else [(3, *own)])]
+    probes = []
+    for number, (batch, *size) in enumerate(shapes):
+        images = torch.randn(batch, 3, *size, generator=random)
+        try:
+            probes.append((images, network(images)))
+        except (RuntimeError, AssertionError):
+            if number == 0:  # the others are sizes that some timm models do not take in PyTorch either
+                raise
+    return probes
+
+
+def _check(session: OnnxNetwork, probes: list[tuple[Tensor, Tensor]], form: str) -> float:
+    """The largest difference of any logit."""
+    errors = []
+    for images, want in probes:
+        failure = f"The {form} ONNX model differs from PyTorch on input of shape {tuple(images.shape)}"
+        try:
+            got = session(images)
+        except Exception as error:  # ONNX Runtime's errors share no other base
+            raise UserError(f"{failure}: {' '.join(str(error).split())[:200]}\nNo file was written.") from None
+        difference = got - want if got.shape == want.shape else torch.tensor(torch.inf)
+        errors.append(difference.abs().max().item())
+        if form == "fp32":
+            agrees = errors[-1] <= FP32_TOLERANCE * max(want.abs().max().item(), 1)
+        else:
+            agrees = bool(difference.norm() <= INT8_TOLERANCE * want.norm())
+        if not agrees:
+            raise UserError(f"{failure}, by {errors[-1]:.2g}. No file was written.")
+    return max(errors)
+
+
+def _latencies(sessions: dict[str, OnnxNetwork], spec: ModelSpec) -> dict[str, float]:
+    """Median milliseconds for one image at the model's own size. The forms take turns, so that noise hits both."""
+    image = torch.randn(1, *spec.preprocessing.input_size, generator=torch.Generator())
+    times: dict[str, list[float]] = {form: [] for form in sessions}
+    for _ in range(LATENCY_ROUNDS):
+        for form, session in sessions.items():
+            started = time.perf_counter()
+            session(image)
+            times[form].append(1000 * (time.perf_counter() - started))
+    return {form: statistics.median(values) for form, values in times.items()}

@@ -1,0 +1,1 @@
+"""Inference-only forms of a network."""

@@ -1,0 +1,37 @@
+"""CUDA graphs: one launch for a whole forward pass."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+MAX_SHAPES = 8
+MAX_PIXELS = 64 * 224 * 224  # beyond this the kernels outlast their launches
+
+
+class Graphed:
+    """Records a shape the second time it comes. The first run has then compiled and tuned what it needs."""
+
+    def __init__(self, function: Callable[[Tensor], Any]) -> None:
+        self._function = function
+        self._last_shape: torch.Size | None = None
+        self._recorded: dict[torch.Size, tuple[torch.cuda.CUDAGraph, Tensor, Any]] = {}
+        # One pool serves all shapes, since each result is copied out before another graph runs.
+        self._pool = torch.cuda.graph_pool_handle()
+
+    def __call__(self, x: Tensor) -> Any:
+        repeats, self._last_shape = x.shape == self._last_shape, x.shape
+        with torch.cuda.device_of(x):
+            if x.shape not in self._recorded:
+                worthwhile = repeats and x[:, 0].numel() <= MAX_PIXELS and len(self._recorded) < MAX_SHAPES
+                if not worthwhile or torch.cuda.is_current_stream_capturing():
+                    return self._function(x)
+                graph, held = torch.cuda.CUDAGraph(), x.clone()
+                with torch.cuda.graph(graph, self._pool, torch.cuda.Stream(), capture_error_mode="thread_local"):
+                    self._recorded[x.shape] = graph, held, self._function(held)
+            graph, held, result = self._recorded[x.shape]
+            held.copy_(x)
+            graph.replay()
+            return tree_map_only(Tensor, Tensor.clone, result)

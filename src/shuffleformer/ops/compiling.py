@@ -1,0 +1,29 @@
+"""torch.compile, on machines that may lack what it needs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from shuffleformer.console import say
+
+
+class CompiledIfPossible:
+    """Calls the compiled function; where there is no C++ compiler or working Triton, says so once and runs it plain."""
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        self._plain = function
+        self._compiled: Callable[..., Any] | None = torch.compile(function, **options)
+
+    @property
+    def has_failed(self) -> bool:
+        return self._compiled is None
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._compiled is not None:
+            try:
+                return self._compiled(*arguments)
+            except torch._dynamo.exc.BackendCompilerFailed as error:
+                say(f"Running without torch.compile, which failed: {str(error).strip().splitlines()[0]}")
+                self._compiled = None
+        return self._plain(*arguments)

@@ -1,0 +1,37 @@
+"""TensorBoard events that mirror a run's metrics.jsonl."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tensorboardX import SummaryWriter
+
+from shuffleformer.store.card import SCORE_TITLES
+from shuffleformer.tasks.findings import Metrics
+
+_TAGS = {"train_loss": "train/loss", "lr": "train/lr"} | {key: f"val/{key}" for key in SCORE_TITLES}
+_SUFFIX = ".shuffleformer"
+
+
+class EventLog:
+    """A resumed run writes the file anew from the history, so a step that was redone does not appear twice."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._writer: SummaryWriter | None = None
+        self._written = 0
+
+    def catch_up(self, history: Sequence[Metrics]) -> None:
+        if self._writer is None:
+            for old in self._folder.glob(f"events.out.tfevents.*{_SUFFIX}"):
+                old.unlink()
+            self._writer = SummaryWriter(str(self._folder.absolute()), filename_suffix=_SUFFIX)
+        for metrics in history[self._written :]:
+            for key, tag in _TAGS.items():
+                if metrics.get(key) is not None:
+                    self._writer.add_scalar(tag, metrics[key], metrics["step"])
+        self._written = len(history)
+        self._writer.flush()
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()

@@ -1,0 +1,59 @@
+"""An ONNX file as a model: it carries a model folder's config.json in its metadata."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from shuffleformer.errors import UserError
+from shuffleformer.store.folders import parse_spec
+from shuffleformer.store.spec import ModelSpec
+
+CONFIG_KEY, INPUT, OUTPUT = "config.json", "images", "logits"
+
+
+def import_extra(module: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise UserError(
+            f'ONNX needs the onnx extra. Run `pip install ".[onnx]"` in the source folder, '
+            f"or `pip install onnx onnxruntime onnxscript`. Missing now: {module}."
+        ) from None
+
+
+def is_onnx(source: object) -> bool:
+    return str(source).lower().endswith(".onnx") and not Path(str(source)).expanduser().is_dir()
+
+
+class OnnxNetwork(nn.Module):
+    """ONNX Runtime on the CPU. It is given bytes, so a stranger's file cannot make it read any other."""
+
+    def __init__(self, content: bytes) -> None:
+        super().__init__()
+        runtime = import_extra("onnxruntime")
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+        # Idle threads would spin on the cores that are decoding the next images.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self.session = runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.from_numpy(self.session.run([OUTPUT], {INPUT: images.contiguous().numpy()})[0])
+
+
+def read_onnx(path: Path) -> tuple[ModelSpec, OnnxNetwork]:
+    import_extra("onnxruntime")
+    if not path.is_file():
+        raise UserError(f"{path} does not exist. Make it with `shuffleformer export`.")
+    content = path.read_bytes()
+    try:
+        network = OnnxNetwork(content)
+    except Exception as error:  # ONNX Runtime's errors share no other base
+        raise UserError(f"{path} is damaged or not an ONNX model: {' '.join(str(error).split())[:200]}") from None
+    config = network.session.get_modelmeta().custom_metadata_map.get(CONFIG_KEY)
+    if config is None:
+        raise UserError(f"{path} has no class names or preprocessing. Make it with `shuffleformer export`.")
+    return parse_spec(config, path), network

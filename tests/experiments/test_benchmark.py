@@ -1,0 +1,75 @@
+"""That the benchmark measures what it says. No test here depends on how fast anything is."""
+
+import itertools
+import json
+
+import pytest
+import timm
+import torch
+from helpers import SMALL
+from PIL import Image
+
+import shuffleformer
+from shuffleformer.experiments import benchmark, timing
+from shuffleformer.ops import reference
+
+
+@pytest.fixture(autouse=True)
+def _brief(monkeypatch):
+    monkeypatch.setattr(benchmark, "SECONDS_EACH", 0)
+
+
+def test_rows_json_and_plot(cli, tmp_path, monkeypatch):
+    monkeypatch.setitem(benchmark.PEERS, SMALL, ("test_vit",))
+    status, out, _ = cli(
+        "bench", SMALL, "--batch-size", 2, "--image-size", 32, "--no-compile", "--out", tmp_path, "--json"
+    )
+    rows = json.loads(out)
+    assert (status, rows) == (0, json.loads((tmp_path / "bench.json").read_text()))
+    assert [(row["name"], row["mode"]) for row in rows] == [
+        *((SMALL, mode) for mode in ("literal", "eager", "optimized")),
+        ("test_vit", "eager"),
+    ]
+    for row in rows:
+        assert row["images_per_second"] * row["latency_ms"] == pytest.approx(2000)
+        assert row["peak_memory_mb"] * 1e6 > 2 * row["params"]
+        assert row["macs"] == shuffleformer.info(row["name"], image_size=32)[0]["macs"]
+        assert row["machine"]["versions"]["timm"] == timm.__version__
+    assert Image.open(tmp_path / "bench.png").width > 500
+
+
+def test_only_the_literal_mode_runs_the_literal_mixer_and_training_needs_more_memory(cli, trained, monkeypatch):
+    mixes, literal = [], reference.shuffle_mix
+    monkeypatch.setattr(reference, "shuffle_mix", lambda x, *rest: mixes.append(len(x)) or literal(x, *rest))
+    inference, training = (
+        shuffleformer.bench(trained, batch_size=3, image_size=32, train=train, compile=False, device="cpu")
+        for train in (False, True)
+    )
+    assert mixes.count(3) == 2 * 4 * (benchmark.WARM_UP_CALLS + 1 + timing.MIN_ROUNDS)
+    assert training[1]["peak_memory_mb"] > 2 * inference[1]["peak_memory_mb"]
+    assert "optimized" in cli("bench", trained, "--image-size", 32, "--no-compile")[1]
+
+
+def test_every_peer_exists():
+    assert all(timm.is_model(peer) for peers in benchmark.PEERS.values() for peer in peers)
+
+
+def test_times_are_medians_per_call(monkeypatch):
+    now, costs = [0], itertools.cycle([3, 1, 50, 2, 4])
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: now[-1])
+    calls = [lambda: now.append(now[-1] + next(costs)), lambda: now.append(now[-1] + 7)]
+    assert timing.median_seconds(calls, torch.device("cpu"), 0) == [3, 7]
+
+
+def test_the_peak_is_of_what_is_held_at_once():
+    def call():
+        for _ in range(5):
+            held = [torch.empty(250_000), torch.empty(500_000)]
+            held.clear()
+
+    assert timing.peak_cpu_bytes(call) == 3_000_000
+
+
+def test_the_loader_alone(cli, data):
+    status, out, _ = cli("bench", "--loader", data, "--batch-size", 2, "--image-size", 32, "--workers", 0, "--json")
+    assert (status, [row["mode"] for row in json.loads(out)]) == (0, ["create_loader", "decoding", "cached"])

@@ -1,0 +1,116 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from helpers import COLOURS, SMALL, lively, noisy, scene
+from PIL import Image
+
+import shuffleformer
+from shuffleformer import UserError
+from shuffleformer.data.preprocessing import Preprocessing
+from shuffleformer.inference import exporting
+from shuffleformer.models.mixers import use_literal_form
+from shuffleformer.store.folders import write_model
+from shuffleformer.store.spec import ModelSpec
+
+MIXERS = [
+    {},
+    {"mixer": "dwconv", "norm": "batch"},
+    {"mixer": "pool", "norm": "rms"},
+    {"mixer": "shift", "residual": "b2t"},
+]
+
+
+def stored(folder, task="classify", size=(32, 32), fit=None, **arguments):
+    view = Preprocessing(input_size=(3, *size))
+    spec = ModelSpec(
+        task=task, architecture=SMALL, arguments=arguments, classes=list("ab猫"), preprocessing=view, fit=fit
+    )
+    write_model(folder, spec, network := lively(spec.build()).eval())
+    return network
+
+
+def run_example(request, *arguments):
+    """With torch and this package out of reach."""
+    script = "import runpy, sys; sys.modules.update(torch=None, shuffleformer=None); del sys.argv[0]; "
+    script += "runpy.run_path(sys.argv[0], run_name='__main__')"
+    example = request.config.rootpath / "examples/predict_onnx.py"
+    return subprocess.check_output([sys.executable, "-c", script, example, *arguments])
+
+
+@pytest.mark.parametrize("task", ["classify", "segment"])
+@pytest.mark.parametrize("arguments", MIXERS, ids=str)
+def test_onnx_equals_the_literal_form_at_unseen_shapes_and_the_example_equals_predict(
+    tmp_path, request, task, arguments
+):
+    size, fit = ((32, 48), (128, 70)) if arguments else ((32, 32), None)
+    network = use_literal_form(stored(tmp_path / "model", task, size, fit, **arguments))
+    shuffleformer.export(tmp_path / "model", file := tmp_path / "out" / "model.onnx")
+    assert list(file.parent.iterdir()) == [file]
+    onnx.checker.check_model(graph := onnx.load(file), full_check=True)
+    assert {node.domain for node in graph.graph.node} == {""}
+    assert b"site-packages" not in file.read_bytes()
+    session = onnxruntime.InferenceSession(file)
+    for shape in ((1, 3, 9, 13), (5, 3, 35, 131), (2, 3, 101, 29)):
+        x = torch.randn(shape)
+        assert np.abs(session.run(None, {"images": x.numpy()})[0] - network(x).detach().numpy()).max() < 1e-4
+
+    scene(1, (91, 57))[0].save(photo := tmp_path / "photo.png")
+    want, got = (
+        shuffleformer.load(model, precision="fp32", device="cpu")(photo) for model in (tmp_path / "model", file)
+    )
+    printed = run_example(request, file, photo, tmp_path / "mask.png")
+    if task == "segment":
+        assert all((want["mask"] != mask).mean() < 1e-3 for mask in (got["mask"], Image.open(tmp_path / "mask.png")))
+    else:
+        expected = [{"label": top["label"], "score": pytest.approx(top["score"], abs=1e-5)} for top in want["top"]]
+        assert got["top"] == expected == json.loads(printed)
+
+
+def test_int8_is_measured_beside_fp32_and_the_commands_take_the_file(cli, trained, data, tmp_path):
+    status, out, _ = cli("export", trained, "--out", file := tmp_path / "a.onnx", "--int8", "--data", data, "--json")
+    result = json.loads(out)
+    assert (status, result["fp32"]["top1"], result["int8"]["top1"]) == (0, 100, 100)
+    assert file.stat().st_size == result["int8"]["bytes"] < result["fp32"]["bytes"]
+    nodes = onnx.load(file).graph.node
+    assert [node.op_type for node in nodes].count("MatMulInteger") >= 8
+    assert {node.domain for node in nodes} == {""}
+    assert "ConvInteger" not in {node.op_type for node in nodes}
+    assert json.loads(cli("eval", file, "--data", data, "--json")[1])["top1"] == 100
+    noisy(COLOURS["green"], 3).save(tmp_path / "photo.png")
+    assert "green" in cli("predict", file, tmp_path / "photo.png")[1]
+
+
+def test_a_graph_that_is_right_only_at_the_traced_size_is_not_written(trained, tmp_path, monkeypatch):
+    to_onnx = exporting.to_onnx
+    monkeypatch.setattr(exporting, "to_onnx", lambda network, size, _: to_onnx(network, size, False))
+    (file := tmp_path / "a.onnx").write_text("an earlier export")
+    with pytest.raises(UserError, match=r"differs from PyTorch on input of shape \(1, 3, 33, 47\)"):
+        shuffleformer.export(trained, file)
+    assert file.read_text() == "an earlier export"
+
+
+@pytest.mark.parametrize("error", [3e-4, torch.nan])
+def test_wrong_logits_fail_the_check(error):
+    with pytest.raises(UserError, match="No file was written"):
+        exporting._check(lambda x: x + error, [(torch.ones(1, 3), torch.ones(1, 3))], "fp32")
+
+
+def test_a_missing_extra_gives_the_install_command(trained, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    with pytest.raises(UserError, match=r"pip install .*\[onnx\]"):
+        shuffleformer.export(trained, tmp_path / "a.onnx")
+
+
+def test_files_that_are_not_ours_are_named(tmp_path):
+    (tmp_path / "junk.onnx").write_text("junk")
+    text = '<ir_version: 8, opset_import: ["": 17]> g (float[1] x) => (float[1] y) { y = Relu(x) }'
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "foreign.onnx")
+    for name, message in (("junk", "damaged"), ("foreign", "no class names"), ("absent", "does not exist")):
+        with pytest.raises(UserError, match=rf"{name}\.onnx .*{message}"):
+            shuffleformer.load(tmp_path / f"{name}.onnx")

@@ -1,0 +1,94 @@
+import sys
+
+import pytest
+import timm
+import torch
+from helpers import SMALL, lively
+
+import shuffleformer
+from shuffleformer.inference import opening
+from shuffleformer.inference.fast import onednn
+from shuffleformer.inference.optimizing import Optimized, with_kernels
+from shuffleformer.models.mixers import use_literal_form
+from shuffleformer.models.variants import SIZES
+from shuffleformer.ops.compiling import CompiledIfPossible
+
+VARIANTS = [{}, {"ls_init_value": 0.5}, {"kernel_size": 9, "alpha": 4}, {"mixer": "dwconv", "ls_init_value": 0.5}]
+VARIANTS += [{"mixer": "pool", "ls_init_value": 0.5}, {"mixer": "shift"}, {"norm": "batch"}, {"norm": "rms"}]
+VARIANTS += [{"residual": "post"}, {"residual": "b2t"}, {"features_only": True}, {"in_chans": 1}]
+
+
+def assert_optimizes(model, shapes, **options):
+    before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    fast = shuffleformer.optimize(model.train(), **options)
+    assert model.training
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    batches = [torch.randn(shape) for shape in shapes]
+    results = [fast(batch) for batch in batches]  # all before any is checked: none may be overwritten
+    with torch.no_grad():
+        torch.testing.assert_close(results, [use_literal_form(model).eval()(x) for x in batches], atol=2e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("arguments", VARIANTS, ids=str)
+def test_every_variant_equals_its_literal_form(arguments, monkeypatch):
+    monkeypatch.setattr(onednn, "HIDDEN_VALUES", 5000)
+    chans = arguments.get("in_chans", 3)
+    assert_optimizes(lively(timm.create_model(SMALL, **arguments)), [(1, chans, 33, 47), (3, chans, 64, 8)] * 2)
+
+
+@pytest.mark.parametrize("dims", sorted({size["dims"] for size in SIZES.values()}))
+def test_every_width(dims):
+    assert_optimizes(lively(timm.create_model(SMALL, dims=dims)), [(2, 3, 45, 64)])
+
+
+@pytest.mark.parametrize("backbone", [SMALL, "resnet10t"])
+def test_segmenters(backbone):
+    assert_optimizes(lively(shuffleformer.SemanticFPN(backbone, 5)), [(1, 3, 33, 47), (2, 3, 64, 32)])
+
+
+def test_without_onednn(monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
+    assert_optimizes(lively(timm.create_model(SMALL)), [(1, 3, 33, 47)])
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_16_bit_models_stay_so(dtype):
+    model, x = lively(timm.create_model(SMALL)).eval(), torch.randn(2, 3, 40, 56)
+    want = model(x)
+    got = shuffleformer.optimize(model.to(dtype))(x)
+    assert (got.dtype, got.requires_grad) == (dtype, False)
+    assert (got - want).norm() < 0.03 * want.norm()
+
+
+def test_it_cannot_be_trained():
+    with pytest.raises(RuntimeError, match="inference only"):
+        shuffleformer.optimize(timm.create_model(SMALL)).train()
+
+
+def test_compiled():
+    assert_optimizes(lively(timm.create_model(SMALL, depths=(1,), dims=(16,))), [(2, 3, 33, 47)] * 2, compile=True)
+
+
+def test_a_missing_compiler_costs_one_line(capsys):
+    with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",), "fx_graph_cache": False}):
+        function = CompiledIfPossible(lambda x: (x * 3.25).abs() + 1)
+        assert [function(torch.tensor([-2.0, 4])).tolist() for _ in range(2)] == [[7.5, 14]] * 2
+    assert capsys.readouterr().err.count("Running without torch.compile") == 1
+
+
+def test_without_triton_the_pytorch_path_runs(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "shuffleformer.inference.fast.fused", None)
+    monkeypatch.delattr("shuffleformer.inference.fast.fused", raising=False)
+    model = timm.create_model(SMALL)
+    assert with_kernels(model) is model
+    assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+def test_eval_optimises_only_a_large_job_and_scores_the_same(trained, data, monkeypatch):
+    calls, forward = [], Optimized.forward
+    monkeypatch.setattr(Optimized, "forward", lambda self, x: calls.append(len(x)) or forward(self, x))
+    small = shuffleformer.evaluate(trained, data, device="cpu")
+    assert not calls
+    monkeypatch.setitem(opening.PIXELS_TO_REPAY, "cpu", 9 * 32 * 32)
+    assert shuffleformer.evaluate(trained, data, device="cpu") == small
+    assert calls == [9]

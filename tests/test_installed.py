@@ -1,0 +1,101 @@
+"""The package as users get it, and the manual as they read it."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import COLOURS, noisy, write_classes
+
+import shuffleformer
+from shuffleformer.cli.app import app
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(page):
+    lines = (line for block in blocks(page, "sh") for line in block.replace("\\\n", "").splitlines())
+    words = (shlex.split(line, comments=True) for line in lines)
+    return [line[line.index("shuffleformer") + 1 :] for line in words if "shuffleformer" in line]
+
+
+def install(requirement, target):
+    """The dependencies come from this environment, and the package from `target`."""
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
+    subprocess.run([*pip, "--target", target, requirement], check=True)
+    return target
+
+
+def package_files(folder):
+    files = (path for path in (folder / "shuffleformer").rglob("*") if path.is_file() and path.suffix != ".pyc")
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+@pytest.fixture(scope="module")
+def from_wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=ROOT, check=True)
+    return install(next(folder.glob("*.whl")), folder / "site")
+
+
+@pytest.fixture(scope="module")
+def newcomers_folder(from_wheel, tmp_path_factory):
+    """After the README's commands, run from the wheel and away from the checkout."""
+    folder = tmp_path_factory.mktemp("newcomer")
+    write_classes(folder / "pets", 5, {"cat": COLOURS["red"], "dog": COLOURS["blue"]})
+    (folder / "photos").mkdir()
+    noisy(COLOURS["red"], 99).save(folder / "photos/a.jpg")
+    options = {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(from_wheel)}, "text": True}
+    where = "from importlib.util import find_spec; print(find_spec('shuffleformer').origin)"
+    assert subprocess.check_output([sys.executable, "-c", where], **options).startswith(str(from_wheel))
+    outputs = [
+        subprocess.check_output([from_wheel / "bin/shuffleformer", *line], **options) for line in commands(PAGES[0])
+    ]
+    (folder / "outputs.txt").write_text("".join(outputs))
+    return folder
+
+
+def test_the_readmes_commands_train_predict_and_export(newcomers_folder):
+    assert re.search(r"photos/a\.jpg +cat", (newcomers_folder / "outputs.txt").read_text())
+    assert shuffleformer.load(newcomers_folder / "pets.onnx").classes == ["cat", "dog"]
+    assert (newcomers_folder / "runs/pets/report.html").exists()
+
+
+def test_the_manuals_python_examples_run(newcomers_folder, monkeypatch, capsys):
+    monkeypatch.chdir(newcomers_folder)
+    for page in PAGES:
+        for example in blocks(page, "python"):
+            exec(compile(example, str(page), "exec"), {})
+    assert "'label': 'cat'" in capsys.readouterr().out
+
+
+def test_a_git_url_installs_the_same_files_as_the_wheel(from_wheel, tmp_path):
+    clone = tmp_path / "clone"
+    shutil.copytree(ROOT / "src", clone / "src")
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, clone)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "Test"]):
+        subprocess.run(["git", *identity, *step], cwd=clone, check=True)
+    installed = install(f"git+{clone.as_uri()}", tmp_path / "site")
+    assert package_files(installed) == package_files(from_wheel) == package_files(ROOT / "src")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manuals_flags_and_links_exist(page):
+    for line in commands(page):
+        assert app.parse_args(line, exit_on_error=False)[0] is not None
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
