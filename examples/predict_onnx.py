@@ -4,6 +4,7 @@
 
 A classifier's five best classes are printed as JSON. A segmenter's mask is saved, as mask.png if no name is given.
 It takes 8-bit images, and segments in one piece, as `predict` does up to a megapixel.
+A segmenter on a backbone of one size, such as Swin, needs windows, which this leaves out.
 """
 
 import json

@@ -30,6 +30,11 @@ def untried_gpu_paths() -> bool:
     return os.environ.get("SHUFFLEFORMER_FAST_GPU") == "1"
 
 
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Without waiting, on CUDA. MPS would read the source after it has been freed."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
 def _choose_device(name: str, ranks: Ranks) -> torch.device:
     present = [f"cuda:{i}" for i in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
     if ranks.local_size > 1 and present and name != "cpu":

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Self, TypeVar
 
+import torch
 import torch.distributed as dist
 
 from shuffleformer.console import mute
@@ -74,7 +75,8 @@ class Ranks:
 
 
 def _leave() -> None:
-    if dist.is_initialized():
+    # After an error the others may be waiting inside NCCL, and leaving in order would wait with them.
+    if dist.is_initialized() and not torch.cuda.is_initialized():
         dist.destroy_process_group()
 
 

@@ -76,3 +76,12 @@ def test_a_mistake_is_found_before_any_run(data, tmp_path, arguments, message):
     with pytest.raises(UserError, match=message):
         shuffleformer.ablate(data, tmp_path / "out", **QUICK | arguments)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_mistake_does_not_lock_the_folder_but_a_result_does(trained, data, tmp_path):
+    settings = QUICK | {"seeds": 1, "tables": ["none"], "teacher": trained}
+    with pytest.raises(UserError, match="not a class"):
+        shuffleformer.ablate(data, tmp_path / "out", **settings, class_weights="rad=2")
+    assert len(shuffleformer.ablate(data, tmp_path / "out", **settings, class_weights="red=2")) == 1
+    with pytest.raises(UserError, match="teacher has changed"):
+        shuffleformer.ablate(data, tmp_path / "out", **settings | {"teacher": tmp_path / "out/shuffle/seed-0"})

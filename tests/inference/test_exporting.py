@@ -114,3 +114,18 @@ def test_files_that_are_not_ours_are_named(tmp_path):
     for name, message in (("junk", "damaged"), ("foreign", "no class names"), ("absent", "does not exist")):
         with pytest.raises(UserError, match=rf"{name}\.onnx .*{message}"):
             shuffleformer.load(tmp_path / f"{name}.onnx")
+
+
+def test_a_swin_segmenter_is_exported_at_one_size_and_segments_any(tmp_path):
+    arguments = {"img_size": [32, 32], "depths": [1, 1, 1, 1], "embed_dim": 24}
+    view = Preprocessing(input_size=(3, 32, 32))
+    spec = ModelSpec(
+        task="segment",
+        architecture="swin_tiny_patch4_window7_224",
+        arguments=arguments,
+        classes=["a", "b"],
+        preprocessing=view,
+    )
+    write_model(tmp_path / "model", spec, spec.build())
+    shuffleformer.export(tmp_path / "model", tmp_path / "a.onnx")
+    assert shuffleformer.load(tmp_path / "a.onnx")(scene(0, (70, 20))[0])["mask"].shape == (20, 70)

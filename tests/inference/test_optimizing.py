@@ -92,3 +92,17 @@ def test_eval_optimises_only_a_large_job_and_scores_the_same(trained, data, monk
     monkeypatch.setitem(opening.PIXELS_TO_REPAY, "cpu", 9 * 32 * 32)
     assert shuffleformer.evaluate(trained, data, device="cpu") == small
     assert calls == [9]
+
+
+def test_frozen_weights_are_constants_of_the_compiled_graph():
+    inputs = []
+
+    def backend(graph, examples):
+        inputs.append(len(examples))
+        return graph
+
+    for frozen in (False, True):
+        torch.compiler.reset()
+        with torch.no_grad():
+            CompiledIfPossible(torch.nn.Linear(2, 2), frozen=frozen, backend=backend)(torch.ones(2))
+    assert inputs == [3, 1]

@@ -38,7 +38,7 @@ class Page(HTMLParser):
 def test_a_runs_report_has_curves_scores_and_settings(trained):
     page = Page(trained)
     assert [picture.format for picture in page.pictures] == ["PNG"]
-    assert all(words in page.text for words in ("100.00% top-1", "of the 12 run", "lr 0.005", "There are none."))
+    assert all(words in page.text for words in ("100.00% top-1", "has reached step 36", "lr 0.005", "There are none."))
     assert "ignore_index" not in page.text
 
 
@@ -76,7 +76,7 @@ def test_a_segmenters_report_has_iou_and_overlays(tmp_path):
     page = Page(tmp_path / "run")
     assert f"{best['miou']:.2f}% mIoU" in page.text
     assert all(f"{name} {row['iou']:.1f}" in page.text for name, row in best["per_class"].items())
-    assert [picture.size for picture in page.pictures] == [(64, 48)] * 4
+    assert [picture.size for picture in page.pictures[1:]] == [(64, 48)] * 4
 
 
 def test_a_thousand_classes_make_a_small_page(tmp_path):

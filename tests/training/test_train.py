@@ -1,6 +1,8 @@
+import multiprocessing
 import os
 import shutil
 import signal
+import time
 
 import pytest
 import torch
@@ -204,3 +206,34 @@ def test_init_refits_a_fixed_size_model_to_another_size(data, tmp_path):
     shuffleformer.train(data, tmp_path / "a", **QUICK | {"model": "test_vit"})
     shuffleformer.train(data, tmp_path / "b", init=tmp_path / "a", image_size=64, steps=1)
     assert [weights(tmp_path / run / "best")["pos_embed"].shape[1] for run in "ab"] == [1 + 2 * 2, 1 + 4 * 4]
+
+
+def test_a_peer_without_drop_path_trains_under_the_default_recipe(data, tmp_path):
+    assert shuffleformer.train(data, tmp_path / "run", **QUICK | {"model": "dla46x_c"})["samples"] == 9
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "config.json"])
+def test_a_users_own_files_in_out_are_not_taken_for_a_run(data, tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(UserError, match="Choose another"):
+        shuffleformer.train(data, tmp_path, **QUICK, resume=True)
+
+
+def test_sigterm_to_every_process_still_saves(data, tmp_path, monkeypatch):
+    def preempt(_, step):
+        for process in [*multiprocessing.active_children(), multiprocessing.current_process()] * (step == 2):
+            os.kill(process.pid, signal.SIGTERM)
+            time.sleep(0.2)
+
+    before_update(monkeypatch, preempt)
+    with pytest.raises(KeyboardInterrupt):
+        shuffleformer.train(data, tmp_path / "run", **BUSY | {"workers": 2})
+    assert (tmp_path / "run/state.safetensors").exists()
+
+
+def test_a_named_split_is_scored_or_missed_but_never_replaced(trained, data):
+    shutil.rmtree(data / "train")
+    with pytest.raises(UserError, match="no 'test' folder"):
+        shuffleformer.evaluate(trained, data / "val", split="test")
+    (data / "val").rename(data / "night")
+    assert shuffleformer.evaluate(trained, data, split="night")["samples"] == 9

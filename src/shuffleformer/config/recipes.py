@@ -141,6 +141,7 @@ def _for_masks(config: TrainConfig, situation: Situation, steps: int) -> TrainCo
         warmup_lr=1e-6,
         scale_range=(0.7, 1.6),
         max_class_share=0.75,
+        jitter=0 if epochs > 30 else 0.2,
         photometric=epochs > 30,
         class_weights="sqrt",
     )
@@ -153,7 +154,8 @@ def default_for_masks(config: TrainConfig, situation: Situation) -> TrainConfig:
         optimizer="muon",
         lr=2e-3,
         betas=(0.9, 0.95),
-        muon_refresh=8 if situation.on_cpu else 1,
+        muon_refresh=2 if situation.on_cpu else 1,
+        schedule="linear",
         drop_path=0,
     )
 

@@ -29,7 +29,7 @@ Name = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(val
 MODEL_ARGUMENTS = ("mixer", "kernel_size", "alpha", "norm", "residual", "ls_init_value")
 TEACHER_SETTINGS = ("unlabelled", "teacher_size", "feature_weight", "logit_weight")
 TASK_SETTINGS = {
-    "classify": ("crop_area", "eval_crop", "jitter", "rand_augment", "mixup", "cutmix", "erase"),
+    "classify": ("crop_area", "eval_crop", "rand_augment", "mixup", "cutmix", "erase"),
     "segment": (
         *("ignore_index", "label_shift", "binary_masks", "class_names", "color_table"),
         *("fit", "scale_range", "max_class_share", "photometric"),

@@ -15,6 +15,7 @@ from shuffleformer.config.settings import TrainConfig
 from shuffleformer.data import sliding
 from shuffleformer.data.examples import UNLABELLED
 from shuffleformer.errors import UserError
+from shuffleformer.hardware import send
 
 ASPECT = 4 / 3
 ERASE_ATTEMPTS = 10
@@ -76,7 +77,7 @@ def erase(images: Tensor, chance: float) -> Tensor:
     sides = tries[np.arange(count), fits.argmax(1)] * chosen[:, None]
     corners = np.random.randint(0, size - sides + 1)
     rows, columns = (
-        torch.from_numpy((offsets >= 0) & (offsets < sides[:, axis, None])).to(images.device, non_blocking=True)
+        send(torch.from_numpy((offsets >= 0) & (offsets < sides[:, axis, None])), images.device)
         for axis, offsets in enumerate(np.arange(size[axis]) - corners[:, axis, None] for axis in (0, 1))
     )
     if images.is_cpu:  # where noise for every pixel would cost as much as decoding

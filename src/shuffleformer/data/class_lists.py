@@ -57,7 +57,7 @@ def _color(match: re.Match[str]) -> Color:
     return red, green, blue
 
 
-def read_color_table(path: Path, first_value: int = 0) -> dict[str, Color]:
+def read_color_table(path: Path) -> dict[str, Color]:
     """Per line a name and a colour, in either order: 'sky 70 130 180', 'sky,#4682b4', '70 130 180 sky'."""
     names, colors = [], []
     for number, line in enumerate(read_lines(path)):
@@ -70,4 +70,4 @@ def read_color_table(path: Path, first_value: int = 0) -> dict[str, Color]:
             raise UserError(f"{path} gives the colour {color} to two classes. Give each its own.")
         names.append(match["name"])
         colors.append(color)
-    return dict(zip(_checked(names, path, first_value), colors, strict=True))
+    return dict(zip(_checked(names, path, 0), colors, strict=True))

@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 from PIL import Image
+from torchvision.transforms import ColorJitter
 
 from shuffleformer.config.settings import TrainConfig
 from shuffleformer.data.masks import IGNORE
@@ -44,7 +45,8 @@ def augment_pair(
             break
     edges = np.array([left, top, left + target.shape[1], top + target.shape[0]])
     x0, y0, x1, y1 = edges * (image.size * 2) / ((width, height) * 2)
-    pixels = np.asarray(image.resize(target.shape[::-1], Image.Resampling.BILINEAR, (x0, y0, x1, y1)))
+    crop = image.resize(target.shape[::-1], Image.Resampling.BILINEAR, (x0, y0, x1, y1))
+    pixels = np.asarray(ColorJitter(config.jitter, config.jitter)(crop) if config.jitter else crop)
     if config.flip and random.random() < 0.5:
         pixels, target = pixels[:, ::-1], target[:, ::-1]
     if config.photometric:

@@ -3,6 +3,7 @@
 import gc
 import os
 import random
+import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,8 +15,11 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 from shuffleformer.data.images import UnreadableImage
+from shuffleformer.hardware import keep_freed_memory
 
 Key = TypeVar("Key")
+
+WORKER_GRACE_SECONDS = 60
 
 
 @dataclass
@@ -50,10 +54,13 @@ def _unchanged(batch: Any) -> Any:
 
 
 def _start_worker(_worker: int) -> None:
+    keep_freed_memory()
     gc.freeze()  # a collection would write to every inherited object, and so copy it
     # Ctrl-C then reaches only the main process, which can save its state and stop the workers in order.
     if hasattr(os, "setpgid"):
         os.setpgid(0, 0)
+        # Slurm and systemd send SIGTERM to every process. A worker must outlive the step and the save.
+        signal.signal(signal.SIGTERM, lambda *_: signal.alarm(WORKER_GRACE_SECONDS))
 
 
 def load_batches(

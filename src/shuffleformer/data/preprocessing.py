@@ -12,6 +12,8 @@ from torch import Tensor
 from torchvision.transforms import Compose
 from torchvision.transforms.functional import center_crop
 
+from shuffleformer.hardware import send
+
 MAX_ASPECT = 16
 
 Side = Annotated[int, Field(gt=0, le=8192)]
@@ -42,7 +44,7 @@ class Preprocessing(BaseModel, frozen=True):
 
     def normalize(self, images: Tensor) -> Tensor:
         """uint8 (B, 3, H, W) to channels-last floats, on the same device."""
-        mean, std = (255 * torch.tensor([self.mean, self.std]).view(2, 1, 3, 1, 1)).to(images.device, non_blocking=True)
+        mean, std = send(255 * torch.tensor([self.mean, self.std]).view(2, 1, 3, 1, 1), images.device)
         return images.to(torch.float32, memory_format=torch.channels_last).sub_(mean).div_(std)
 
 

@@ -21,6 +21,7 @@ from shuffleformer.inference.cost import count_macs, count_parameters
 from shuffleformer.models.factory import check_model_name
 from shuffleformer.models.variants import SIZES
 from shuffleformer.report.ablation import write_ablation
+from shuffleformer.store.sources import open_model
 from shuffleformer.tasks.base import TrainingData
 from shuffleformer.tasks.registry import INFERENCE
 from shuffleformer.training.launch import train
@@ -29,6 +30,7 @@ from shuffleformer.training.network import specify
 from shuffleformer.training.request import as_resumed, check_same_settings, gather_settings, resolve
 from shuffleformer.training.run_folder import RunFolder
 from shuffleformer.training.sources import read_sources, settle_sources
+from shuffleformer.training.teacher import weights_digest
 
 FORMAT_VERSION = 1
 SECONDS_EACH = 1
@@ -96,20 +98,23 @@ def _check_request(asked: TrainConfig, seeds: int, variants: list[Variant]) -> P
 
 def _shared_recipe(asked: TrainConfig, folder: Path) -> tuple[TrainConfig, TrainingData]:
     """Resolved once and stored, so that all variants share it, on whatever machine they run."""
-    file, digest_file = folder / "recipe.yaml", folder / "data.sha256"
-    stored = read_config(file) if file.exists() else None
+    file, digest_file = folder / "recipe.yaml", folder / "inputs.sha256"
+    # Until a run has saved something, the recipe may hold a mistake that only training finds.
+    has_begun = any(folder.glob("*/seed-*/outcome.json")) or any(folder.glob("*/seed-*/state.safetensors"))
+    stored = read_config(file) if has_begun else None
     config = as_resumed(asked, stored) if stored else settle_sources(asked)
     data = read_sources(config)
     if not data.classes:
         raise UserError("ablate needs labelled images.")
+    digest = data.fingerprint() + (weights_digest(open_model(config.teacher)[1]) if config.teacher else "")
     if stored:
-        check_same_settings(asked, stored, len(data))
-        if digest_file.read_text() != data.fingerprint():
-            raise UserError(f"The data in {config.data} has changed since this ablation began. Choose another --out.")
+        check_same_settings(asked, stored, len(data), "choose another --out")
+        if digest_file.read_text() != digest:
+            raise UserError(f"The data or the teacher has changed since {folder} began. Choose another --out.")
         return config, data
     config = resolve(config, data, None, Hardware.choose(config.device, config.precision))
     folder.mkdir(parents=True, exist_ok=True)
-    write_file(digest_file, data.fingerprint().encode())
+    write_file(digest_file, digest.encode())
     write_file(file, to_yaml(config).encode())
     return config, data
 

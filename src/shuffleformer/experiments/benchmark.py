@@ -3,6 +3,7 @@
 import gc
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -94,11 +95,13 @@ def _with_peers(names: list[str], peers: bool | None) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _build(name: str, size: tuple[int, ...], train: bool) -> nn.Module:
+def _build(name: str, size: tuple[int, ...]) -> nn.Module:
     if is_stored(name):
         return open_model(name)[1]
     sizing = {"img_size": size} if has_fixed_size(name) else {}
-    return create_model(name, **sizing, **({"drop_path_rate": 0.1} if train else {}))
+    with suppress(UserError):  # some models have no drop path
+        return create_model(name, **sizing, drop_path_rate=0.1)
+    return create_model(name, **sizing)
 
 
 def _time_models(names: list[str], config: TrainConfig, hardware: Hardware, train: bool, compile: bool) -> list[Row]:
@@ -144,7 +147,7 @@ def _time_group(rows: list[Row], config: TrainConfig, hardware: Hardware, train:
 
 def _warm_up(row: Row, config: TrainConfig, hardware: Hardware, train: bool) -> tuple[Contender, int | None]:
     device = hardware.device
-    network = _build(row["name"], config.image_size, train)
+    network = _build(row["name"], config.image_size)
     contender = prepare(network, row["mode"], hardware, (config.batch_size, 3, *config.image_size), train)
     del network
     for call in range(WARM_UP_CALLS):

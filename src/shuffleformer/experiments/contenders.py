@@ -34,7 +34,7 @@ def prepare(network: nn.Module, mode: str, hardware: Hardware, shape: tuple[int,
         return _training(network, hardware, images, graphs if mode == "compiled" else None)
     network, images = network.to(DTYPES[hardware.precision]), images.to(DTYPES[hardware.precision])
     held = _bytes(network)
-    compiler = _compiled(network, graphs | {"freezing": True}) if mode == "compiled" else None
+    compiler = _compiled(network, graphs, frozen=True) if mode == "compiled" else None
     forward = compiler or (optimize(network) if mode == "optimized" else network)
     return Contender(torch.no_grad()(lambda: forward(images)), held, compiler)
 
@@ -43,20 +43,19 @@ def _bytes(network: nn.Module) -> int:
     return sum(tensor.nbytes for tensor in network.state_dict().values())
 
 
-def _compiled(function: Callable[..., Any], options: dict[str, Any]) -> CompiledIfPossible:
-    return CompiledIfPossible(function, dynamic=False, options=options)
+def _compiled(function: Callable[..., Any], options: dict[str, Any], frozen: bool = False) -> CompiledIfPossible:
+    return CompiledIfPossible(function, frozen=frozen, dynamic=False, options=options)
 
 
 def _training(network: nn.Module, hardware: Hardware, images: Tensor, options: dict[str, Any] | None) -> Contender:
     # A rate of zero keeps the weights as they began, and costs the same.
     optimizer = torch.optim.AdamW(network.parameters(), lr=0, fused=True)
-    labels = torch.zeros(len(images), dtype=torch.long, device=images.device)
     compiler = None if options is None else _compiled(network, options)
 
     def step() -> None:
         with hardware.autocast():
             logits = (compiler or network)(images)
-        F.cross_entropy(logits.float(), labels).backward()
+        F.cross_entropy(logits.float(), torch.zeros_like(logits[:, 0], dtype=torch.long)).backward()
         optimizer.step()
         optimizer.zero_grad()
 

@@ -55,7 +55,7 @@ def optimize_as(model: nn.Module, dtype: torch.dtype, compile: bool = False) -> 
     fast_gpu = device.type == "cuda" and untried_gpu_paths()
     call: Callable[[Tensor], Any] = network
     if compile:
-        call = CompiledIfPossible(network, options={"freezing": True})
+        call = CompiledIfPossible(network, frozen=True)
     elif device.type == "cpu" and onednn.supports(dtype):
         call = network = replace_modules(network, _for_onednn)
     elif fast_gpu and dtype.itemsize == 2:  # fp32 has no tensor cores to gain from

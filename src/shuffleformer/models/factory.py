@@ -38,4 +38,6 @@ def create_model(name: str, **arguments: Any) -> nn.Module:
     try:
         return timm.create_model(name, **arguments)
     except (TypeError, AssertionError) as error:
+        if arguments.get("drop_path_rate") == 0 and "drop_path_rate" in str(error):  # a model that has none anyway
+            return create_model(name, **arguments | {"drop_path_rate": None})
         raise UserError(f"{name} cannot be built with these settings: {error}") from error

@@ -46,6 +46,7 @@ def write_ablation(
     notes = (
         "Scores are of each run's last evaluation, and leave out the seeds that diverged. Speed is of inference in "
         f"plain PyTorch, at batch {config.batch_size} in {machine['precision']}, on {device}. "
+        "Data without a validation split has other images held out for each seed. "
         "The last column is quoted from the paper (300 epochs on ImageNet-1K), and was not measured here."
     )
     write_file(

@@ -34,6 +34,7 @@ def write_report(
     findings: Findings,
     settings: Mapping[str, Any],
     history: Sequence[Metrics] = (),
+    curve: Sequence[tuple[float, float, float]] = (),
 ) -> None:
     from shuffleformer.report import plots  # matplotlib takes a second to import
 
@@ -57,7 +58,7 @@ def write_report(
         counts={(truth, guess): count for truth, guess, count in findings.confusion},
         confusions=sorted((c for c in findings.confusion if c[0] != c[1]), key=lambda c: -c[2])[:CONFUSIONS_SHOWN],
         confusion_map=plots.confusion_map(cells, len(per_class)) if large and findings.confusion else None,
-        curves=plots.curves(history) if len(history) > 1 else None,
+        curves=plots.curves(history, curve) if len(curve) > 1 else None,
         latest=history[-1] if history else None,
     )
     write_file(folder / "report.html", page.encode(errors="backslashreplace"))

@@ -24,19 +24,22 @@ def _png(figure: Figure) -> bytes:
     return content.getvalue()
 
 
-def curves(history: Sequence[Metrics]) -> bytes:
+def curves(history: Sequence[Metrics], curve: Sequence[tuple[float, float, float]]) -> bytes:
     figure = Figure((11, 3))
     figure.subplots_adjust(0.05, 0.16, 0.99, 0.9, 0.22)
-    scores = {key: title for key, title in SCORE_TITLES.items() if key in history[0]}
-    panels = {"Training loss": {"train_loss": ""}, "Validation, %": scores, "Learning rate": {"lr": ""}}
-    for axes, (title, lines) in zip(figure.subplots(1, 3), panels.items(), strict=True):
-        for (key, label), color in zip(lines.items(), (OURS, OTHERS), strict=False):
-            points = [(metrics["epoch"], metrics[key]) for metrics in history if metrics[key] is not None]
-            axes.plot(*zip(*points, strict=True), color=color, label=label, marker="." if len(points) < 60 else "")
+    loss, validation, rate = figure.subplots(1, 3, sharex=True)
+    epochs, losses, rates = zip(*curve, strict=True)
+    loss.plot(epochs, losses, color=OURS)
+    rate.plot(epochs, rates, color=OURS)
+    for key, color in zip((key for key in SCORE_TITLES if key in history[0]), (OURS, OTHERS), strict=False):
+        points = [(metrics["epoch"], metrics[key]) for metrics in history]
+        validation.plot(
+            *zip(*points, strict=True), ".-" if len(points) < 60 else "-", color=color, label=SCORE_TITLES[key]
+        )
+    validation.legend(frameon=False)
+    for axes, title in ((loss, "Training loss"), (validation, "Validation, %"), (rate, "Learning rate")):
         axes.set(title=title, xlabel="epoch")
         axes.grid(alpha=0.25)
-        if lines is scores:
-            axes.legend(frameon=False)
     return _png(figure)
 
 

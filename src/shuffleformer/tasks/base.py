@@ -146,10 +146,13 @@ class Inference(ABC):
     def choose_split(
         self, read: Callable[[str | None], Examples | None], folder: Path, has_splits: bool, split: str
     ) -> Examples:
-        """The split if it exists, else what this model held out of the data, else data without splits whole."""
-        if has_splits and (examples := read(split)):
+        """The split if it exists. For val, else what this model held out of the data, else unsplit data whole."""
+        is_val = split_kind(split) == "val"
+        if (has_splits or not is_val) and (examples := read(split)):
             return examples
-        wants_held_out = bool(self.spec.held_out) and split_kind(split) == "val"
+        if not is_val:
+            raise missing_split(folder, split)
+        wants_held_out = bool(self.spec.held_out)
         unsplit = None if has_splits else read(None)
         pool = read("train") if has_splits and wants_held_out else unsplit
         if examples := (wants_held_out and pool and pool.held_out_part(self.spec.held_out)) or unsplit:

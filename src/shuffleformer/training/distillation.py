@@ -26,7 +26,10 @@ def _standardised(features: Tensor) -> Tensor:
 
 
 def _on_grid(values: Tensor, like: Tensor) -> Tensor:
-    return F.adaptive_avg_pool2d(values, (like.shape[2], like.shape[3])) if values.ndim == 4 else values
+    if values.ndim < 4:
+        return values
+    movable = values.cpu() if values.is_mps else values  # MPS pools only to sizes that divide
+    return F.adaptive_avg_pool2d(movable, (like.shape[2], like.shape[3])).to(like.device)
 
 
 class Distillation(Objective):
@@ -62,7 +65,8 @@ class Distillation(Objective):
             )
             divergence = F.kl_div(ours, theirs, reduction="none", log_target=True).sum(1).mean()
             loss = loss + config.logit_weight * TEMPERATURE**2 * divergence
-        return loss + self.task.loss(logits, targets) if self.task.spec.classes else loss
+        # DDP wants a gradient for every weight, also for those of a head that has nothing to learn.
+        return loss + (self.task.loss(logits, targets) if self.task.spec.classes else 0 * logits.float().sum())
 
     @torch.no_grad()
     def similarity(self, images: Tensor) -> Tensor:

@@ -50,9 +50,10 @@ def train(
         if "batch_size" in asked.given():
             check_shares(asked, ranks.size, must_be_even=True)
         return _launch(asked, None, run, ranks)
+    stored = ranks.on_first(run.read_config)
     if not resume:
         raise UserError(f"{run.path} already holds a run. Go on with it by adding --resume, or choose another --out.")
-    return _launch(asked, ranks.on_first(run.read_config), run, ranks)
+    return _launch(asked, stored, run, ranks)
 
 
 def _launch(asked: TrainConfig, stored: TrainConfig | None, run: RunFolder, ranks: Ranks) -> Metrics:
@@ -66,7 +67,7 @@ def _launch(asked: TrainConfig, stored: TrainConfig | None, run: RunFolder, rank
     teacher = open_model(config.teacher) if config.teacher else None
     data = read_sources(config)
     if stored:
-        check_same_settings(asked, stored, len(data))
+        check_same_settings(asked, stored, len(data), f"start a new run from this one with --init {run.path}")
     else:
         config = resolve(config, data, start[0] if start else None, hardware)
         config = config.with_defaults(teacher_size=teacher and choose_teacher_size(config, teacher[0]))
@@ -93,6 +94,7 @@ def _launch(asked: TrainConfig, stored: TrainConfig | None, run: RunFolder, rank
         # Building the cache is a pass over the data, which a shorter run would not win back.
         if config.cache_gb or config.total_steps(len(data)) - progress.step >= 3 * config.steps_per_epoch(len(data)):
             task.photos.use_cache(config.cache_gb, workers)
+        ranks.gather(None)  # wait for the slowest machine here, since NCCL has less patience
         best = Loop(learner, _judge(learner.result, workers), run, progress, workers).finish()
     say(f"The best model, from step {best['step']}, is in {run.path / 'best'}. See {run.path / 'report.html'}")
     return best

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
+from timm.layers import convert_sync_batchnorm
 from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from shuffleformer.errors import UserError
-from shuffleformer.hardware import untried_gpu_paths
+from shuffleformer.hardware import send, untried_gpu_paths
 from shuffleformer.ops.compiling import CompiledIfPossible
 from shuffleformer.training.objective import Objective
 from shuffleformer.training.optimizers import create_optimizers
@@ -39,13 +40,15 @@ class Learner:
         self._loss = self._compiled(self._parallel or objective)
         self._optimizers = create_optimizers(objective, self._config)
         # fp16 alone needs its loss scaled, or small gradients vanish.
-        self._scaler = torch.amp.GradScaler(self._hardware.device.type, enabled=self._hardware.precision == "fp16")
+        self._scaler = torch.amp.GradScaler(
+            self._hardware.device.type, 2**10, enabled=self._hardware.precision == "fp16"
+        )
 
     def _spread(self, objective: Objective) -> DistributedDataParallel:
         group: Any = None
         if self._hardware.device.type == "cuda":
             group = dist.new_group(backend="nccl")
-            nn.SyncBatchNorm.convert_sync_batchnorm(objective, group)
+            convert_sync_batchnorm(objective, group)  # torch's own drops the activation in timm's fused norms
         return DistributedDataParallel(objective, process_group=group, broadcast_buffers=False)
 
     def _compiled(self, loss: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -59,12 +62,12 @@ class Learner:
     def update(self, images: Tensor, targets: Tensor, step: Step) -> Tensor:
         """The batch's loss; or NaN, with no weight changed, if any rank's loss or gradient is not finite.
 
-        The device decides that by itself, so the host never waits for it here.
+        The device decides that by itself, so only SyncBatchNorm makes the host wait for it here.
         """
         device = self._hardware.device
         self.objective.train().zero_grad()
         statistics = [(buffer, buffer.clone()) for buffer in self.objective.buffers()]
-        batch = self._task.prepare(images.to(device, non_blocking=True), targets.to(device, non_blocking=True))
+        batch = self._task.prepare(send(images, device), send(targets, device))
         loss = self._backpropagate(*batch, step)
         for optimizer in self._optimizers:
             self._scaler.unscale_(optimizer)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -23,6 +24,7 @@ from shuffleformer.training.stopping import Stopped, deferred_signals
 
 SAVE_SECONDS = 600
 MAX_BAD_STEPS = 10
+CURVE_POINTS = 100
 # Reading a loss makes the host wait for a GPU, so it reads several at once.
 GPU_STEPS_PER_READING = 10
 
@@ -95,7 +97,7 @@ class Loop:
         if (stop or overdue) and not evaluated:
             self._save()
         if stop:
-            say(f"Saved. Go on with: shuffleformer train --out {self.run.path} --resume")
+            say(f"Saved in {self.run.path}. To go on, give the same command with --resume.")
             raise Stopped(stop)
 
     def _read_losses(self) -> None:
@@ -103,7 +105,7 @@ class Loop:
         for number, *losses in zip(self.unread_losses, *self.ranks.gather(own), strict=True):
             if math.isfinite(loss := sum(losses) / len(losses)):
                 self.bad_steps, self.latest_loss = 0, loss
-                self.progress.losses.append(loss)
+                self._note_loss(number, loss)
                 continue
             self.bad_steps += 1
             self.progress.skipped_steps += 1
@@ -111,6 +113,13 @@ class Loop:
             if self.bad_steps == min(MAX_BAD_STEPS, self.total):
                 raise self._diverged(number + 1)
         self.unread_losses.clear()
+
+    def _note_loss(self, number: int, loss: float) -> None:
+        self.progress.losses.append(loss)
+        stride = max(self.total // CURVE_POINTS, 1)
+        if (number + 1) % stride == 0:
+            lr = learning_rate(self.config, number, self.total, self.per_epoch)
+            self.progress.curve.append(((number + 1) / self.per_epoch, fmean(self.progress.losses[-stride:]), lr))
 
     def _diverged(self, step: int) -> Diverged:
         return Diverged(

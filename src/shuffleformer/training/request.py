@@ -25,8 +25,8 @@ def gather_settings(settings: dict[str, Any], config: str | Path | None) -> Trai
     if config is not None:
         asked = asked.with_defaults(**read_config(Path(config).expanduser()).given())
     places = {name: path for name in _FILE_SETTINGS if (path := getattr(asked, name))}
-    if asked.teacher and Path(asked.teacher).expanduser().exists():
-        places["teacher"] = Path(asked.teacher)
+    models = {name: Path(model) for name in ("init", "teacher") if (model := getattr(asked, name))}
+    places |= {name: path for name, path in models.items() if path.expanduser().exists()}
     return TrainConfig.of(asked.given() | {name: path.expanduser().resolve() for name, path in places.items()})
 
 
@@ -42,7 +42,7 @@ def _movable(stored: TrainConfig) -> list[str]:
     return [*MACHINE_SETTINGS, *(name for name in (*_FILE_SETTINGS, "teacher") if getattr(stored, name))]
 
 
-def check_same_settings(asked: TrainConfig, stored: TrainConfig, images: int) -> None:
+def check_same_settings(asked: TrainConfig, stored: TrainConfig, images: int, way_out: str) -> None:
     given = asked.given()
     if "batch_size" in given:
         given["batch_size"] = min(asked.batch_size, images)
@@ -53,8 +53,7 @@ def check_same_settings(asked: TrainConfig, stored: TrainConfig, images: int) ->
     ]
     if changed:
         raise UserError(
-            f"{asked.out} cannot resume with other settings: {'; '.join(changed)}.\n"
-            f"Leave those out, or start a new run from this one with --init {asked.out}."
+            f"{asked.out} cannot resume with other settings: {'; '.join(changed)}.\nLeave those out, or {way_out}."
         )
 
 

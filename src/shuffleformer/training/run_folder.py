@@ -17,7 +17,7 @@ from shuffleformer.config.settings import TrainConfig
 from shuffleformer.errors import UserError, check_format_version
 from shuffleformer.report.events import EventLog
 from shuffleformer.report.page import write_report
-from shuffleformer.store.folders import serialize, write_model
+from shuffleformer.store.folders import CONFIG, serialize, write_model
 from shuffleformer.store.spec import ModelSpec
 from shuffleformer.tasks.findings import Findings, Metrics
 
@@ -31,6 +31,7 @@ class Progress(BaseModel):
     inputs: dict[str, str]  # digests of the data and the teacher
     step: int = 0
     losses: list[float] = []  # since the last evaluation
+    curve: list[tuple[float, float, float]] = []  # epoch, loss and learning rate, for the report
     skipped_steps: int = 0
     unreadable: list[str] = []
     findings: Findings = Findings()  # of the best evaluation
@@ -46,12 +47,16 @@ class RunFolder:
         self._reported_at = time.monotonic()
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"--out {self.path} is a file. Give a folder.")
+        if (self.path / CONFIG).exists():
+            raise UserError(f"--out {self.path} has a {CONFIG}, as a model folder does. Choose another.")
 
     def is_used(self) -> bool:
         ours = (self._config, self._metrics, self._state, self.path / "best", self.path / "last")
         return any(path.exists() for path in ours)
 
     def read_config(self) -> TrainConfig:
+        if not self._config.exists() or b"format_version" not in self._config.read_bytes():
+            raise UserError(f"{self.path} holds files that a run would replace, but no run. Choose another --out.")
         return read_config(self._config)
 
     @contextmanager
@@ -108,7 +113,9 @@ class RunFolder:
         self._events.catch_up(history)
         if is_last or time.monotonic() - self._reported_at > REPORT_SECONDS:
             settings = self.read_config().applicable()
-            write_report(self.path, self.path.resolve().name, best, progress.findings, settings, history)
+            write_report(
+                self.path, self.path.resolve().name, best, progress.findings, settings, history, progress.curve
+            )
             self._reported_at = time.monotonic()
         earlier = self._metrics.read_bytes() if self._metrics.exists() else b""
         write_file(self._metrics, earlier + json.dumps(metrics).encode() + b"\n")

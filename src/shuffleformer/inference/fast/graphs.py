@@ -23,11 +23,12 @@ class Graphed:
 
     def __call__(self, x: Tensor) -> Any:
         repeats, self._last_shape = x.shape == self._last_shape, x.shape
-        with torch.cuda.device_of(x):
+        # Outside inference mode, so that the tensors that a graph holds can be written in any mode.
+        with torch.cuda.device_of(x), torch.inference_mode(False), torch.no_grad():
+            worthwhile = repeats and x[:, 0].numel() <= MAX_PIXELS and len(self._recorded) < MAX_SHAPES
+            if torch.cuda.is_current_stream_capturing() or not (worthwhile or x.shape in self._recorded):
+                return self._function(x)
             if x.shape not in self._recorded:
-                worthwhile = repeats and x[:, 0].numel() <= MAX_PIXELS and len(self._recorded) < MAX_SHAPES
-                if not worthwhile or torch.cuda.is_current_stream_capturing():
-                    return self._function(x)
                 graph, held = torch.cuda.CUDAGraph(), x.clone()
                 with torch.cuda.graph(graph, self._pool, torch.cuda.Stream(), capture_error_mode="thread_local"):
                     self._recorded[x.shape] = graph, held, self._function(held)

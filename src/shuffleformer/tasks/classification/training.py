@@ -16,6 +16,7 @@ from shuffleformer.data.class_folders import LAYOUT, has_splits, label_by_name, 
 from shuffleformer.data.examples import UNLABELLED
 from shuffleformer.data.splits import find_split, missing_split
 from shuffleformer.errors import UserError
+from shuffleformer.hardware import send
 from shuffleformer.store.spec import ModelSpec
 from shuffleformer.tasks.base import Training, TrainingData
 
@@ -85,6 +86,6 @@ class ClassifierTraining(Training):
         losses = F.cross_entropy(logits.float(), targets, reduction="none")
         if self.class_weights is not None:
             # By image: weighting the smoothed targets would pull every image towards the rare classes.
-            weights = self.class_weights.to(targets.device, non_blocking=True)
+            weights = send(self.class_weights, targets.device)
             losses = losses * (targets @ weights) / targets.sum(1).clamp(min=1e-6)
         return losses.mean()

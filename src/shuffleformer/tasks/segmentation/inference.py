@@ -21,7 +21,9 @@ from shuffleformer.data.mask_folders import MaskFolders, MaskSurvey
 from shuffleformer.data.masks import IGNORE
 from shuffleformer.data.preprocessing import to_tensor
 from shuffleformer.errors import UserError
+from shuffleformer.models.factory import has_fixed_size
 from shuffleformer.models.fpn import segments_one_size
+from shuffleformer.store.onnx_file import OnnxNetwork
 from shuffleformer.store.spec import ModelSpec
 from shuffleformer.tasks.base import Inference, OnUnreadable, Prediction, percent
 from shuffleformer.tasks.findings import Evaluation, Findings, Metrics, Picture, embed, thumbnail
@@ -41,19 +43,23 @@ class Tally:
     masks: dict[int, list[np.ndarray]] = field(default_factory=dict)  # true and predicted, of a few images
 
 
-def network_size(spec: ModelSpec, size: tuple[int, int], scale: float | None) -> tuple[int, int]:
+def network_size(
+    spec: ModelSpec, size: tuple[int, int], scale: float | None, one_size: bool = False
+) -> tuple[int, int]:
     """The width and height at which the network sees an image: the training scale, then up to multiples of 32."""
     _, height, width = spec.preprocessing.input_size
     if spec.preprocessing.crop_mode == "squash" and scale is None:
         return width, height
     factor = scale or fit_scale(size, spec.fit)
     wide, high = (-(-max(round(side * factor), 1) // 32) * 32 for side in size)
-    return (max(wide, width), max(high, height)) if segments_one_size(spec.architecture) else (wide, high)
+    return (max(wide, width), max(high, height)) if one_size else (wide, high)
 
 
-def _read(sources: Sequence[ImageSource], spec: ModelSpec, scale: float | None, index: int) -> tuple[Tensor, Tensor]:
+def _read(
+    sources: Sequence[ImageSource], spec: ModelSpec, scale: float | None, one_size: bool, index: int
+) -> tuple[Tensor, Tensor]:
     image = read_image(sources[index])
-    width, height = network_size(spec, image.size, scale)
+    width, height = network_size(spec, image.size, scale, one_size)
     if width * height > 2 * MAX_PIXELS:
         raise UnreadableImage(f"{sources[index]}: at this scale it would be {width}×{height}; lower --scale")
     return to_tensor(image.resize((width, height), Image.Resampling.BILINEAR)), torch.tensor(image.size[::-1])
@@ -62,8 +68,13 @@ def _read(sources: Sequence[ImageSource], spec: ModelSpec, scale: float | None, 
 class SegmenterInference(Inference):
     score = "miou"
 
+    @property
+    def _one_size(self) -> bool:
+        """Swin takes any size in PyTorch, but not once it is exported."""
+        return (has_fixed_size if isinstance(self.network, OnnxNetwork) else segments_one_size)(self.spec.architecture)
+
     def check_views(self) -> None:
-        if self.views.window and segments_one_size(self.spec.architecture):
+        if self.views.window and self._one_size:
             raise UserError(f"{self.spec.architecture} always uses windows of its training size. Leave --window out.")
 
     def find_examples(self, root: Path, split: str) -> Examples:
@@ -80,7 +91,7 @@ class SegmenterInference(Inference):
         return examples
 
     def _window(self, image: Tensor) -> tuple[int, ...]:
-        if segments_one_size(self.spec.architecture):
+        if self._one_size:
             return self.spec.preprocessing.input_size[1:]
         pixels = min(WINDOW_PIXELS, WINDOW_LOGITS // len(self.spec.classes))
         if not self.views.window and image[0].numel() <= pixels:
@@ -88,7 +99,7 @@ class SegmenterInference(Inference):
         return (self.views.window or isqrt(pixels) // 32 * 32,) * 2
 
     def predict(self, sources: Sequence[ImageSource], on_unreadable: OnUnreadable) -> Iterator[tuple[int, Prediction]]:
-        read = partial(_read, sources, self.spec, self.views.scale)
+        read = partial(_read, sources, self.spec, self.views.scale, self._one_size)
         # Few workers: the network is the slow part, and each holds whole photos.
         for batch in load_batches(read, in_order(len(sources), 1), min(self.workers, len(sources) // 8, 4)):
             for problem in batch.unreadable:

@@ -21,6 +21,7 @@ from shuffleformer.data.mask_folders import MaskFolders, MaskSurvey
 from shuffleformer.data.masks import IGNORE, MaskRules
 from shuffleformer.data.splits import missing_split
 from shuffleformer.errors import UserError, some_of
+from shuffleformer.hardware import send
 from shuffleformer.tasks.base import Training, TrainingData
 
 MAX_CLASSES = 4096
@@ -93,7 +94,7 @@ class SegmenterTraining(Training):
         return F.cross_entropy(
             F.interpolate(logits.float(), targets.shape[1:], mode="bilinear"),
             targets,
-            None if self.class_weights is None else self.class_weights.to(logits.device, non_blocking=True),
+            None if self.class_weights is None else send(self.class_weights, logits.device),
             ignore_index=IGNORE,
             reduction="sum",
             label_smoothing=self.config.smoothing,
