@@ -62,9 +62,10 @@ def place(tmp_path_factory):
 
 
 def evaluations(place):
+    call = {"call": "evaluate", "device": "cpu"}
     return {
-        "classes": {"call": "evaluate", "model": place / "alone", "data": place / "data", "device": "cpu"},
-        "masks": {"call": "evaluate", "model": place / "segment", "data": place / "scenes", "device": "cpu"},
+        "classes": call | {"model": place / "alone", "data": place / "data", "precision": "auto"},
+        "masks": call | {"model": place / "segment", "data": place / "scenes", "precision": QUICK["precision"]},
     }
 
 
@@ -104,7 +105,8 @@ def test_only_the_first_rank_prints(two):
 
 def test_any_number_of_ranks_gives_the_same_counts(place, two, three):
     for name, case in evaluations(place).items():
-        assert two[name] == three[name] == shuffleformer.evaluate(case["model"], case["data"], device="cpu")
+        case.pop("call")
+        assert two[name] == three[name] == shuffleformer.evaluate(**case)
     assert (two["classes"]["samples"], two["masks"]["samples"]) == (271, 2)
     assert two["masks"].items() <= two["segment"].items()
 

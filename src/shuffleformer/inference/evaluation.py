@@ -42,7 +42,8 @@ def evaluate(
     examples = inference.find_examples(root, split)
     if folder:
         ranks.on_first(partial(_make_room, folder))
-    optimize_if_it_pays(inference, len(examples) // ranks.size)
+    # By the whole job and not by a rank's share: the two forms round differently, and the ranks must not matter.
+    optimize_if_it_pays(inference, len(examples))
     evaluation = inference.evaluate(examples, refuse_unreadable)
     if folder:
         settings = {"model": model, "data": examples.root, "computed on": inference.hardware}

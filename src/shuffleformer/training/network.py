@@ -104,7 +104,7 @@ def _start_quickly(module: nn.Module) -> None:
     if isinstance(module, Block):
         # AdamW moves a mixer slowly, so a short run would end with mostly its random start.
         for parameter in module.mixer.parameters():
-            parameter *= 0.25
+            parameter.mul_(0.25)
 
 
 def _from_segmenter(network: nn.Module, spec: ModelSpec, start: Trained) -> nn.Module:
