@@ -128,6 +128,14 @@ def test_a_stopped_run_resumes_bit_for_bit(data, tmp_path, monkeypatch, stop_at,
     assert all(same_tensors(weights(tmp_path / "run" / m), weights(tmp_path / "whole" / m)) for m in ("best", "last"))
 
 
+def test_a_run_remembers_moved_data_but_not_a_sittings_machine_settings(data, tmp_path):
+    first = shuffleformer.train(shutil.copytree(data, tmp_path / "old"), tmp_path / "run", **QUICK)
+    before = (tmp_path / "run/config.yaml").read_text()
+    shuffleformer.train(shutil.move(tmp_path / "old", tmp_path / "new"), tmp_path / "run", resume=True, accumulate=2)
+    assert (tmp_path / "run/config.yaml").read_text() == before.replace(str(tmp_path / "old"), str(tmp_path / "new"))
+    assert shuffleformer.train(out=tmp_path / "run", resume=True) == first
+
+
 def test_the_same_command_resumes_when_the_data_clipped_its_batch(data, tmp_path):
     first, again = (shuffleformer.train(data, tmp_path / "run", **QUICK, batch_size=500, resume=True) for _ in range(2))
     assert first == again

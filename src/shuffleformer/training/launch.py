@@ -22,7 +22,14 @@ from shuffleformer.training.learner import Learner
 from shuffleformer.training.loop import Judge, Loop
 from shuffleformer.training.network import Trained, build_network, open_start, specify
 from shuffleformer.training.objective import Objective
-from shuffleformer.training.request import as_resumed, check_same_settings, check_shares, gather_settings, resolve
+from shuffleformer.training.request import (
+    as_resumed,
+    check_same_settings,
+    check_shares,
+    gather_settings,
+    resolve,
+    to_store,
+)
 from shuffleformer.training.run_folder import Progress, RunFolder
 from shuffleformer.training.sources import read_sources, settle_sources
 from shuffleformer.training.teacher import Teacher, choose_teacher_size, weights_digest
@@ -90,7 +97,7 @@ def _launch(asked: TrainConfig, stored: TrainConfig | None, run: RunFolder, rank
 
     workers = hardware.default_workers() if config.workers is None else config.workers
     with ExitStack() as stack:
-        ranks.on_first(lambda: stack.enter_context(run.writing(config)))
+        ranks.on_first(lambda: stack.enter_context(run.writing(to_store(config, stored))))
         # Building the cache is a pass over the data, which a shorter run would not win back.
         if config.cache_gb or config.total_steps(len(data)) - progress.step >= 3 * config.steps_per_epoch(len(data)):
             task.photos.use_cache(config.cache_gb, workers)

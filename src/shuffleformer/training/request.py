@@ -37,6 +37,14 @@ def as_resumed(asked: TrainConfig, stored: TrainConfig) -> TrainConfig:
     return TrainConfig.of(stored.given() | {name: given[name] for name in _movable(stored) if name in given})
 
 
+def to_store(config: TrainConfig, stored: TrainConfig | None) -> TrainConfig:
+    """A run remembers where its files have moved to, but not the machine settings of one sitting."""
+    if stored is None:
+        return config
+    places = {name: getattr(config, name) for name in _movable(stored) if name not in MACHINE_SETTINGS}
+    return TrainConfig.of(stored.given() | places)
+
+
 def _movable(stored: TrainConfig) -> list[str]:
     """Files may move, the teacher too, since their contents are compared. They may not be added."""
     return [*MACHINE_SETTINGS, *(name for name in (*_FILE_SETTINGS, "teacher") if getattr(stored, name))]

@@ -71,8 +71,7 @@ class RunFolder:
             ) from None
         with lock:
             new = not self._config.exists()
-            if new:
-                write_file(self._config, to_yaml(config).encode())
+            write_file(self._config, to_yaml(config).encode())
             try:
                 yield
             finally:
