@@ -139,6 +139,10 @@ def test_class_names_as_people_type_them(tmp_path, text):
         "# label:color_rgb:parts:actions\nsky:1,2,3::\nlane 2:10,20,255::",
         "sky;#010203\nlane 2;#0A14FF",
         "0 sky (1, 2, 3)\n1 lane 2 (10, 20, 255)",
+        "name r g b\nsky 1 2 3\nlane 2 10 20 255",
+        "name,b,g,r\nsky,3,2,1\nlane 2,255,20,10",
+        "sep=;\nRed;Green;Blue;A;Class;ID\n1.0;2.0;3.0;255;sky;0\n10;20;255;255;lane 2;1",
+        '"sky","1","2","3"\n"lane 2","10","20","255"',
     ],
 )
 def test_colour_tables_as_tools_write_them(tmp_path, text):
@@ -156,6 +160,9 @@ def test_colour_tables_as_tools_write_them(tmp_path, text):
         (read_color_table, b"a 1 2 3\nb 1 2", "'b 1 2'"),
         (read_color_table, b"a 1 2 3\nb 1 2 300", "'b 1 2 300'"),
         (read_color_table, b"a 1 2 3\nb 1 2 3", "two classes"),
+        (read_color_table, b"a,1,2,3,255\nb,4,5,6,255", "four numbers"),
+        (read_color_table, b"name,b,g,r\na,1,2,3\nb,4,5", "does not fit its header"),
+        (read_color_table, b"name,r,g,b,id\na,1,2,3,1\nb,4,5,6,0", "value 0 is due"),
     ],
 )
 def test_an_ambiguous_list_is_refused(tmp_path, reader, content, message):

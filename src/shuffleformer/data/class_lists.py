@@ -1,5 +1,6 @@
 """Text files that name a segmenter's classes, or give their colours. Line order is class order."""
 
+import csv
 import re
 from collections import Counter
 from pathlib import Path
@@ -9,9 +10,13 @@ from shuffleformer.errors import UserError
 Color = tuple[int, int, int]
 
 _GAP = r"[\s,;:]+"
-_TRIPLE = rf"[(\[\"]*(?:(?P<r>\d+){_GAP}(?P<g>\d+){_GAP}(?P<b>\d+)|#(?P<hex>[0-9a-fA-F]{{6}}))[)\]\"]*"
+_RGB = _GAP.join(rf"(?P<{channel}>\d+)(?:\.0+)?" for channel in "rgb")
+_TRIPLE = rf"[(\[]*(?:{_RGB}|#(?P<hex>[0-9a-fA-F]{{6}}))[)\]]*"
 _NAME_THEN_COLOR = re.compile(rf"(?P<name>.+?){_GAP}{_TRIPLE}[\s,;:]*")
 _COLOR_THEN_NAME = re.compile(rf"{_TRIPLE}{_GAP}(?P<name>.+)")
+_FOURTH_NUMBER = re.compile(r"[,;\t]\s*\d+$")
+_CHANNELS = {"r": "r", "red": "r", "g": "g", "green": "g", "b": "b", "blue": "b"}
+_NUMBER_HEADINGS = ("id", "index", "idx", "value")
 
 
 def read_lines(path: Path) -> list[str]:
@@ -57,15 +62,45 @@ def _color(match: re.Match[str]) -> Color:
     return red, green, blue
 
 
+def _in_usual_order(lines: list[str], path: Path) -> list[str]:
+    """Where a header names the three channels: its rows as 'number name r g b', without any other columns."""
+    for start, line in enumerate(lines):
+        delimiter = next((mark for mark in ",;\t" if mark in line), " ")
+        headings = [_CHANNELS.get(cell, cell) for cell in _cells(line.lower(), delimiter)]
+        if {"r", "g", "b"} <= set(headings):
+            numbers = [heading for heading in headings if heading in _NUMBER_HEADINGS]
+            others = [heading for heading in headings if heading not in ("", "r", "g", "b", *numbers)]
+            name = sorted(
+                others, key=lambda heading: (heading not in ("name", "class", "label"), "name" not in heading)
+            )
+            columns = [headings.index(heading) for heading in (*numbers[:1], *name[:1], "r", "g", "b")]
+            rows = {row: _cells(row, delimiter) for row in lines[start + 1 :]}
+            if delimiter == " " and columns == list(range(len(headings))):  # names may then hold spaces
+                return lines[start + 1 :]
+            if unfit := [row for row, cells in rows.items() if not max(columns) < len(cells) <= len(headings)]:
+                raise UserError(f"{path} has the line '{unfit[0]}', which does not fit its header '{line}'.")
+            return [" ".join(rows[row][column] for column in columns) for row in lines[start + 1 :]]
+    return lines
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+
+
 def read_color_table(path: Path) -> dict[str, Color]:
     """Per line a name and a colour, in either order: 'sky 70 130 180', 'sky,#4682b4', '70 130 180 sky'."""
     names, colors = [], []
-    for number, line in enumerate(read_lines(path)):
-        match = _NAME_THEN_COLOR.fullmatch(line) or _COLOR_THEN_NAME.fullmatch(line)
+    for number, line in enumerate(_in_usual_order(read_lines(path), path)):
+        unquoted = line.replace('"', "")
+        match = _NAME_THEN_COLOR.fullmatch(unquoted) or _COLOR_THEN_NAME.fullmatch(unquoted)
         if not match and number == 0 and not re.search(r"\d", line):
             continue  # a header
         if not match or max(color := _color(match)) > 255:
             raise UserError(f"{path} has the line '{line}'. Write a name and a colour, as in 'sky 70 130 180'.")
+        if _FOURTH_NUMBER.search(match["name"]):
+            raise UserError(
+                f"{path} has four numbers in '{line}'. Name the columns in a first line, as in name,r,g,b,a."
+            )
         if color in colors:
             raise UserError(f"{path} gives the colour {color} to two classes. Give each its own.")
         names.append(match["name"])
