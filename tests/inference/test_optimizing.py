@@ -46,6 +46,17 @@ def test_segmenters(backbone):
     assert_optimizes(lively(shuffleformer.SemanticFPN(backbone, 5)), [(1, 3, 33, 47), (2, 3, 64, 32)])
 
 
+@pytest.mark.skipif(not onednn.supports(torch.float32), reason="needs oneDNN")
+def test_a_convolution_is_packed_once_for_each_recent_shape():
+    layer = onednn.PackedConvolution(torch.nn.Conv2d(16, 16, 3).requires_grad_(False))
+    first, second, third = (torch.Size([1, 16, side, side]) for side in (7, 14, 28))
+    packed = layer._packed_for(first)
+    assert layer._packed_for(second) is not packed
+    assert layer._packed_for(first) is packed
+    layer._packed_for(third)
+    assert list(layer._packed) == [second, third]
+
+
 def test_without_onednn(monkeypatch):
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
     assert_optimizes(lively(timm.create_model(SMALL)), [(1, 3, 33, 47)])

@@ -65,8 +65,7 @@ def optimize_as(model: nn.Module, dtype: torch.dtype, compile: bool = False) -> 
 
 def _for_onednn(module: Any) -> nn.Module | None:
     if isinstance(module, Stage) and is_standard(module):
-        module.embed = onednn.PackedConvolution(module.embed)
-        module.blocks = nn.Sequential(*map(onednn.PackedBlock, module.blocks))
+        return onednn.PackedStage(module)
     return onednn.PackedConvolution(module) if isinstance(module, Conv3x3) else None
 
 
