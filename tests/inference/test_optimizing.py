@@ -4,6 +4,8 @@ import pytest
 import timm
 import torch
 from helpers import SMALL, lively
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import shuffleformer
 from shuffleformer.inference import opening
@@ -55,6 +57,17 @@ def test_a_convolution_is_packed_once_for_each_recent_shape():
     assert layer._packed_for(first) is packed
     layer._packed_for(third)
     assert list(layer._packed) == [second, third]
+
+
+@given(st.integers(1, 5), st.integers(1, 40), st.integers(1, 40), st.sampled_from([1, 3]))
+@settings(max_examples=25)
+def test_any_batch_and_size_and_the_input_is_kept(batch, height, width, chans):
+    model = lively(timm.create_model(SMALL, in_chans=chans, features_only=True)).eval()
+    x = torch.randn(batch, chans, height, width).contiguous(memory_format=torch.channels_last)
+    kept = x.clone()
+    with torch.no_grad():
+        torch.testing.assert_close(shuffleformer.optimize(model)(x), model(kept), atol=2e-4, rtol=1e-4)
+    assert torch.equal(x, kept)
 
 
 def test_without_onednn(monkeypatch):
