@@ -60,9 +60,9 @@ class TrainConfig(BaseModel):
     """A folder of further images, for the teacher alone to explain. Without --data, the result is a backbone."""
     teacher_size: Size | None = None
     """The size at which the teacher sees each crop."""
-    feature_weight: Amount = 4
+    feature_weight: Amount = 32
     """The weight of matching the teacher's features."""
-    logit_weight: Amount = 1
+    logit_weight: Amount = 0.25
     """The weight of matching the teacher's logits, where it knows the classes."""
     num_classes: Annotated[int, Field(ge=2)] | None = None
     """The number of classes, which is otherwise found from the data."""
