@@ -122,18 +122,13 @@ def test_a_stopped_run_resumes_bit_for_bit(data, tmp_path, monkeypatch, stop_at,
             shuffleformer.train(data, tmp_path / "run", **BUSY)
     steps = []
     before_update(monkeypatch, lambda _, step: steps.append(step))
+    settings_before = (tmp_path / "run/config.yaml").read_text()
     shuffleformer.train(shutil.move(data, tmp_path / "moved"), tmp_path / "run", resume=True, workers=workers)
+    # The new place is remembered, and this sitting's workers are not.
+    assert (tmp_path / "run/config.yaml").read_text() == settings_before.replace(str(data), str(tmp_path / "moved"))
     assert steps == list(range(stop_at + 1, 15))
     assert history(tmp_path / "run") == history(tmp_path / "whole")
     assert all(same_tensors(weights(tmp_path / "run" / m), weights(tmp_path / "whole" / m)) for m in ("best", "last"))
-
-
-def test_a_run_remembers_moved_data_but_not_a_sittings_machine_settings(data, tmp_path):
-    first = shuffleformer.train(shutil.copytree(data, tmp_path / "old"), tmp_path / "run", **QUICK)
-    before = (tmp_path / "run/config.yaml").read_text()
-    shuffleformer.train(shutil.move(tmp_path / "old", tmp_path / "new"), tmp_path / "run", resume=True, accumulate=2)
-    assert (tmp_path / "run/config.yaml").read_text() == before.replace(str(tmp_path / "old"), str(tmp_path / "new"))
-    assert shuffleformer.train(out=tmp_path / "run", resume=True) == first
 
 
 def test_the_same_command_resumes_when_the_data_clipped_its_batch(data, tmp_path):

@@ -96,10 +96,12 @@ def _launch(asked: TrainConfig, stored: TrainConfig | None, run: RunFolder, rank
     del saved, start  # copies of the weights, which would stay for the whole run
 
     workers = hardware.default_workers() if config.workers is None else config.workers
+    steps_left = config.total_steps(len(data)) - progress.step
+    record = stored if stored and not steps_left else to_store(config, stored)  # a finished run is left as it is
     with ExitStack() as stack:
-        ranks.on_first(lambda: stack.enter_context(run.writing(to_store(config, stored))))
+        ranks.on_first(lambda: stack.enter_context(run.writing(record)))
         # Building the cache is a pass over the data, which a shorter run would not win back.
-        if config.cache_gb or config.total_steps(len(data)) - progress.step >= 3 * config.steps_per_epoch(len(data)):
+        if config.cache_gb or steps_left >= 3 * config.steps_per_epoch(len(data)):
             task.photos.use_cache(config.cache_gb, workers)
         ranks.gather(None)  # wait for the slowest machine here, since NCCL has less patience
         best = Loop(learner, _judge(learner.result, workers), run, progress, workers).finish()
