@@ -7,7 +7,11 @@ from helpers import ANGLES, COLOURS, QUICK, history, same_tensors, weights, writ
 
 import shuffleformer
 from shuffleformer import UserError
+from shuffleformer.config.recipes import Situation
+from shuffleformer.config.settings import TrainConfig
 from shuffleformer.training import assembly, initial_weights
+from shuffleformer.training.plan import apply_recipe
+from shuffleformer.training.request import Request
 from shuffleformer.training.step.learner import Learner
 
 MACHINE = {"device": "cpu", "precision": "fp32", "workers": 0}
@@ -180,3 +184,12 @@ def test_a_config_stored_before_these_settings_means_what_it_did(tuning, renamed
 def test_contradictions_are_refused(data, tmp_path, settings, message):
     with pytest.raises(UserError, match=message):
         shuffleformer.train(data, tmp_path / "run", **settings)
+
+
+@pytest.mark.parametrize(
+    ("images", "settings", "expected"),
+    [(500, {}, (1e-4, 0)), (501, {}, (3e-4, 0.1)), (500, {"fit_head": False}, (3e-4, 0.1)), (9, {"lr": 1}, (1, 0))],
+)
+def test_few_photos_go_on_from_the_head_more_gently(images, settings, expected):
+    config = apply_recipe(Request(TrainConfig(**settings)).settings, Situation(images, 224, True, trained_size=(9, 9)))
+    assert (config.lr, config.smoothing) == expected

@@ -19,10 +19,10 @@ def blobs(count, width, gap):
 @pytest.mark.parametrize("several_labels", [False, True])
 def test_one_penalty_gives_scikit_learns_solution(monkeypatch, count, width, several_labels):
     monkeypatch.setattr(probe, "PENALTIES", (4.0,))
-    monkeypatch.setattr(probe, "VARIANCE_FLOOR", 0)
+    monkeypatch.setattr(probe, "GAINS", (1,))
     (x, labels), weights = blobs(count, width, 0.5), torch.rand(count) + 0.5
     ours = fit_probe(x, F.one_hot(labels) if several_labels else labels, 3, weights=weights)
-    logits, standard = F.linear(x, ours.weight, ours.bias), (x - x.mean(0)) / x.std(0, correction=0)
+    logits, standard = F.linear(x, ours.weight, ours.bias), (x - x.mean(0)) / x.var(0, correction=0).mean().sqrt()
     theirs = LogisticRegression(C=1 / 4, tol=1e-8).fit(standard, labels == 1 if several_labels else labels, weights)
     got = logits.sigmoid() if several_labels else logits.softmax(1)
     np.testing.assert_allclose(got[:, 1], theirs.predict_proba(standard)[:, 1], atol=0.01)
@@ -38,6 +38,33 @@ def test_cross_validation_is_humble_on_noise_even_with_repeated_views_and_bold_o
         assert right > 0.9 if gap else right < 0.5
         confidence.append(F.linear(x, fitted.weight, fitted.bias).softmax(1).amax(1).mean())
     assert confidence[0] < 0.6 < 0.9 < confidence[1]
+
+
+def test_a_timid_fit_gets_the_gain_that_makes_it_as_sure_as_it_is_right(monkeypatch):
+    monkeypatch.setattr(probe, "PENALTIES", (300.0,))
+    x, labels = blobs(3300, 30, 0.5)
+
+    def sureness_less_accuracy():
+        fitted = fit_probe(x[:300], labels[:300], 3)
+        sureness, answers = F.linear(x[300:], fitted.weight, fitted.bias).softmax(1).max(1)
+        return sureness.mean() - (answers == labels[300:]).float().mean()
+
+    assert abs(sureness_less_accuracy()) < 0.07
+    monkeypatch.setattr(probe, "GAINS", (1,))
+    assert sureness_less_accuracy() < -0.2
+
+
+@pytest.mark.parametrize("several_labels", [False, True])
+def test_thirty_right_answers_do_not_make_a_fit_certain(several_labels):
+    x, labels = blobs(30, 30, 5)
+    logits = fit_probe(x, F.one_hot(labels) if several_labels else labels, 3).held_out_logits
+    assert 0.9 < (logits.sigmoid() if several_labels else logits.softmax(1)).amax(1).mean() < 0.995
+
+
+def test_a_feature_that_hardly_varies_gets_hardly_any_weight():
+    x, labels = blobs(60, 12, 1)
+    weight = fit_probe(torch.column_stack([x, 1e-3 * torch.randn(60)]), labels, 3).weight
+    assert weight[:, -1].norm() < 0.05 * weight[:, :-1].norm(dim=0).mean()
 
 
 def test_many_images_choose_on_one_fold_and_are_all_judged_on_request(monkeypatch):

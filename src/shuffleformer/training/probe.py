@@ -10,11 +10,11 @@ from torch import Tensor
 FOLDS = 5
 # Beyond this many images, one fold is enough to choose the penalty by.
 IMAGES_FOR_ALL_FOLDS = 2_500
-# Against the summed loss, for standardised features, from the strongest down.
+# Against the summed loss, for features of unit mean variance, from the strongest down.
 PENALTIES = tuple(10 ** (exponent / 2) for exponent in range(7, -2, -1))
 ITERATIONS = 40
-# A feature that hardly varies here would get a huge weight, which the first step of fine-tuning would turn into noise.
-VARIANCE_FLOOR = 0.1
+# A strong penalty often ranks the classes best, but is timid. So each is judged at its best gain on the logits.
+GAINS = tuple(2 ** (exponent / 4) for exponent in range(13))
 
 
 @dataclass(frozen=True)
@@ -27,27 +27,31 @@ class Probe:
 
 
 class _Problem:
-    """The features standardised and turned to their principal axes, along which L-BFGS needs few steps."""
+    """The features centred and turned to their principal axes, along which L-BFGS needs few steps.
+
+    All share one scale: a scale for each would blow up the noise of those that hardly vary.
+    """
 
     def __init__(self, features: Tensor, targets: Tensor, prior: Tensor, weights: Tensor) -> None:
         rows = features.flatten(0, 1)
-        variance = rows.var(0, correction=0)
-        self.mean, scale = rows.mean(0), (variance + VARIANCE_FLOOR * variance.mean() + 1e-12).sqrt()
+        self.mean, scale = rows.mean(0), (rows.var(0, correction=0).mean() + 1e-12).sqrt()
         standard = (rows - self.mean) / scale
         spread, axes = torch.linalg.eigh((standard.T @ standard).double() / features.shape[1])
         kept = min(rows.shape)
-        self.spread, self.basis = spread[-kept:].clamp(min=0).float(), axes[:, -kept:].float() / scale[:, None]
+        self.spread, self.basis = spread[-kept:].clamp(min=0).float(), axes[:, -kept:].float() / scale
         self.inputs = F.pad((features - self.mean) @ self.basis, (0, 1), value=1)
         self.offsets = F.linear(features, prior[:, :-1], prior[:, -1])
         self.targets, self.weights = targets, weights
 
-    def losses(self, logits: Tensor, images: Tensor) -> Tensor:
+    def losses(self, logits: Tensor, images: Tensor, smoothing: float = 0) -> Tensor:
         """For (images, views, classes), each image's weighted mean over its views."""
         targets = self.targets[images, None].expand(-1, logits.shape[1], *self.targets.shape[1:])
         if targets.ndim == 3:
+            targets = targets * (1 - smoothing) + smoothing / 2
             losses = F.binary_cross_entropy_with_logits(logits, targets, reduction="none").sum(2)
         else:
-            losses = F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none").view_as(targets)
+            rows = logits.flatten(0, 1), targets.flatten()
+            losses = F.cross_entropy(*rows, reduction="none", label_smoothing=smoothing).view_as(targets)
         return losses.mean(1) * self.weights[images]
 
     def unseen_logits(self, folds: list[tuple[Tensor, Tensor]], changes: list[Tensor]) -> tuple[Tensor, Tensor]:
@@ -55,6 +59,11 @@ class _Problem:
         unseen = [images for _, images in folds[: len(changes)]]
         logits = [self.offsets[part] + self.inputs[part] @ new for part, new in zip(unseen, changes, strict=True)]
         return torch.cat(logits), torch.cat(unseen)
+
+    def unseen_loss(self, folds: list[tuple[Tensor, Tensor]], changes: list[Tensor], gain: float) -> float:
+        """Smoothed by about one mistake, or a few right answers would justify any gain."""
+        logits, images = self.unseen_logits(folds, [gain * change for change in changes])
+        return self.losses(logits, images, 1 / (len(images) + 2)).mean().item()
 
     @torch.enable_grad()
     def solve(self, images: Tensor, penalty: float, start: Tensor) -> Tensor:
@@ -121,19 +130,20 @@ def _fit(problem: _Problem, prior: Tensor, seed: int, all_folds: bool) -> Probe:
     folds = [(everything[fold_of != i], everything[fold_of == i]) for i in fold_of.unique()]
     searched = folds if len(targets) <= IMAGES_FOR_ALL_FOLDS else folds[:1]
     changes = [torch.zeros(problem.inputs.shape[2], classes)] * len(searched)
-    trials: list[tuple[float, float, list[Tensor]]] = []
+    trials: list[tuple[float, float, float, list[Tensor]]] = []
     for penalty in PENALTIES:
         changes = [problem.solve(seen, penalty, start) for (seen, _), start in zip(searched, changes, strict=True)]
-        trials.append((problem.losses(*problem.unseen_logits(searched, changes)).mean().item(), penalty, changes))
+        loss, gain = min((problem.unseen_loss(searched, changes, gain), gain) for gain in GAINS)
+        trials.append((loss, penalty, gain, changes))
         if len(trials) > 1 and trials[-1][0] > 1.01 * trials[-2][0]:
             break
-    loss, penalty, best = min(trials, key=lambda trial: trial[0])
+    loss, penalty, gain, best = min(trials, key=lambda trial: trial[0])
     if all_folds:
         # From zero, since the first fold's solution has seen the images that the others leave out.
         best += [problem.solve(seen, penalty, torch.zeros_like(best[0])) for seen, _ in folds[len(searched) :]]
-    logits, held_out = problem.unseen_logits(folds, best)
+    logits, held_out = problem.unseen_logits(folds, [gain * change for change in best])
 
-    change = problem.solve(everything, penalty, changes[0])
+    change = gain * problem.solve(everything, penalty, changes[0])
     weight, order = (problem.basis @ change[:-1]).T, held_out.argsort()
     bias = prior[:, -1] + change[-1] - weight @ problem.mean
     return Probe(prior[:, :-1] + weight, bias, held_out[order], logits[order, 0], loss)

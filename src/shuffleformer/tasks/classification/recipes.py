@@ -6,6 +6,7 @@ from shuffleformer.config.recipes import Recipe, Situation, clip, epochs_of, wit
 from shuffleformer.config.settings import TrainConfig
 
 EVALUATIONS = 3
+FEW_IMAGES = 500
 
 
 def imagenet(config: TrainConfig, situation: Situation) -> TrainConfig:
@@ -83,6 +84,9 @@ def finetune(config: TrainConfig, situation: Situation) -> TrainConfig:
         # Layers fitted by least squares, one upon the other, come apart at the usual rate, or when smoothing
         # pulls at the images that they have right.
         config = config.with_defaults(lr=2e-5, smoothing=0, drop_path=0)
+    if config.fit_head and situation.images <= FEW_IMAGES:
+        # At the usual rate, so few images take back some of what the head has gained.
+        config = config.with_defaults(lr=1e-4, smoothing=0)
     return config.with_defaults(
         eval_every=-(-config.total_steps(situation.images) // EVALUATIONS) if rarely else None,
         optimizer="adamw",
