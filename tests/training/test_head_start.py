@@ -9,7 +9,9 @@ import shuffleformer
 from shuffleformer import UserError
 from shuffleformer.config.recipes import Situation
 from shuffleformer.config.settings import TrainConfig
-from shuffleformer.training import assembly, initial_weights
+from shuffleformer.store.reference import ModelRef
+from shuffleformer.store.saved import find_saved
+from shuffleformer.training import assembly, head_start, initial_weights
 from shuffleformer.training.plan import apply_recipe
 from shuffleformer.training.request import Request
 from shuffleformer.training.step.learner import Learner
@@ -49,6 +51,16 @@ def test_freeze_fits_the_head_and_nothing_else(renamed, tuning, stripe_classifie
     assert changed(stripe_classifier / "best", tmp_path / "best") == {"head.fc.weight", "head.fc.bias"}
     assert (tmp_path / "report.html").exists()
     assert shuffleformer.train(out=tmp_path, resume=True) == best
+
+
+def test_freeze_calibrates_on_the_features_of_its_fit_as_on_new_ones(renamed, tuning, tmp_path, monkeypatch):
+    def centres(name):
+        shuffleformer.train(renamed, tmp_path / name, **tuning | {"flip": True}, freeze=True)
+        return find_saved(ModelRef.parse(tmp_path / name)).calibration.centre_rows()
+
+    kept = centres("kept")
+    monkeypatch.setattr(head_start, "MAX_PHOTOS", 0)
+    assert kept == pytest.approx(centres("new"), abs=2e-3)
 
 
 def test_few_photos_also_count_as_crops_that_no_worker_changes(renamed, tuning, tmp_path):

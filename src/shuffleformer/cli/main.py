@@ -1,5 +1,7 @@
 """The entry point. It imports next to nothing until it is ready for a Ctrl-C."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -61,6 +63,8 @@ def _run(words: list[str], is_program: bool) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names can be in scripts that the terminal lacks
     machine.main_is_guarded = is_program
+    if is_program:
+        atexit.register(gc.freeze)  # or Python spends a second on collecting PyTorch's objects as it ends
     ranks = Ranks.launched()
     if not ranks.is_first:
         mute()

@@ -20,37 +20,47 @@ from shuffleformer.tasks.inference import Views
 from shuffleformer.tasks.multilabel.inference import MultiLabelInference
 from shuffleformer.tasks.multilabel.scores import THRESHOLD, best_threshold
 from shuffleformer.training.run_folder import Progress, RunFolder
+from shuffleformer.training.step.objective import Objective
 
 MAX_PHOTOS, MIN_PER_CLASS = 1000, 5  # of each split
 
 
-def calibrate_run(run: RunFolder, progress: Progress, best_step: int, data: Dataset, device: str, workers: int) -> None:
+def calibrate_run(run: RunFolder, progress: Progress, best_step: int, objective: Objective, workers: int) -> None:
+    data = objective.task.data
     if len(data.val) < MIN_PHOTOS:
         say(f"The scores are not calibrated: that takes {MIN_PHOTOS} validation images or more.")
         return
     steps = {"best": best_step, "last": run.read_metrics()[-1]["step"]}
     for step in dict.fromkeys(steps.values()):
         folders = [run.path / name for name in steps if steps[name] == step]
-        _calibrate(folders, NEUTRAL if step else progress.head_temperature, data, device, workers)
+        _calibrate(folders, NEUTRAL if step else progress.head_temperature, objective, workers)
 
 
-def _calibrate(folders: Sequence[Path], prior: Temperature, data: Dataset, device: str, workers: int) -> None:
+def _calibrate(folders: Sequence[Path], prior: Temperature, objective: Objective, workers: int) -> None:
     """`folders` hold the same weights. Those that have a calibration are left alone, so this can be done again."""
     models = [find_saved(ModelRef.parse(folder)) for folder in folders if folder.is_dir()]
     if not (bare := [model for model in models if model.calibration is None]):
         return
-    runner = open_runner(Job(bare[0], device=device, pixels=0))
-    fit = _fit_thresholds if data.task == "multilabel" else partial(_fit, prior)
+    data, runner = objective.task.data, open_runner(Job(bare[0], device=str(objective.hardware.device), pixels=0))
+    fit = _fit_thresholds if data.task == "multilabel" else partial(_fit, prior, objective.frozen_features)
     if calibration := fit(runner, data, workers, folders[0].name):
         for model in bare:
             add_calibration(model, calibration)
 
 
-def _fit(prior: Temperature, runner: Runner, data: Dataset, workers: int, name: str) -> Calibration | None:
+def _fit(
+    prior: Temperature,
+    seen: tuple[np.ndarray, np.ndarray] | None,
+    runner: Runner,
+    data: Dataset,
+    workers: int,
+    name: str,
+) -> Calibration | None:
     logits, features, labels = _outputs(runner, data.val, workers)
     if len(labels) < MIN_PHOTOS:
         return None
-    calibration = fit_calibration(logits, features, labels, *_outputs(runner, data.train, workers)[1:], prior)
+    seen = seen or _outputs(runner, data.train, workers)[1:]
+    calibration = fit_calibration(logits, features, labels, *seen, prior)
     say(f"Calibrated {name}/: its temperature is {calibration.temperature:.2f}.")
     return calibration
 

@@ -23,6 +23,7 @@ from shuffleformer.loading.schedule import in_order
 from shuffleformer.loading.tensors import normalize
 from shuffleformer.loading.workers import load_batches, seed_host
 from shuffleformer.tasks.classification.confidence import fit_temperature
+from shuffleformer.training.calibrating import MAX_PHOTOS
 from shuffleformer.training.probe import Probe, fit_probe
 from shuffleformer.training.step.distillation import Distillation
 from shuffleformer.training.step.objective import Objective, output_layers
@@ -148,6 +149,8 @@ def _fit(objective: Objective, positions: list[int], features: list[Tensor], pri
         say(f"{owner} is fitted to the features of {len(targets)} images.")
         return ranks.on_first(partial(fit_probe, inputs, targets, count, prior=prior, seed=task.config.seed))
     targets = torch.from_numpy(labels.ids[everyones[order]])
+    if task.config.freeze and len(targets) <= MAX_PHOTOS:
+        objective.frozen_features = inputs[:, 0].numpy(), targets.numpy()
     # A teacher says what it sees. The student's loss does the weighting.
     weights = None if task.class_weights is None or prior is None else task.class_weights[targets]
     options: dict[str, Any] = {"prior": prior, "weights": weights, "seed": task.config.seed}

@@ -94,6 +94,6 @@ def run_loop(
         ranks.gather(None)  # wait for the slowest machine here, since NCCL has less patience
         best = Loop(learner, judge(learner.result, workers), run, progress, workers).finish()
         if config.calibrate and config.task != "segment" and task.data.classes:
-            ranks.on_first(lambda: calibrate_run(run, progress, best["step"], task.data, str(hardware.device), workers))
+            ranks.on_first(lambda: calibrate_run(run, progress, best["step"], learner.objective, workers))
     say(f"The best model, from step {best['step']}, is in {run.path / 'best'}. See {run.path / 'report.html'}")
     return best

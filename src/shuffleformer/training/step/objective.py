@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+import numpy as np
 from torch import Tensor, nn
 
 from shuffleformer.hardware import Hardware
@@ -21,6 +22,7 @@ class Objective(nn.Module):
     SHARED = ("task", "hardware", "teacher")  # with the moving average, which copies the rest
 
     head_temperature: Temperature = NEUTRAL  # from cross-validation, where the head was fitted first
+    frozen_features: tuple[np.ndarray, np.ndarray] | None = None  # of the training images, and their labels
 
     def __init__(self, task: Training, network: nn.Module, hardware: Hardware) -> None:
         super().__init__()
