@@ -4,6 +4,9 @@ OLDEST ?= .venv-oldest
 EXTRAS := demo heic onnx openvino parquet tiff transformers
 CPP := $(shell find src tests -name '*.cpp' -o -name '*.h')
 
+# Only what gets imported is compiled to bytecode, which is a small part of what is installed. It must then be kept.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: setup demo test oldest test-oldest lint gpu native-address native-thread native-neon
 
 setup: .venv/.installed
@@ -12,7 +15,8 @@ setup: .venv/.installed
 .venv/.installed: pyproject.toml cmake/CMakeLists.txt $(CPP)
 	$(PYTHON) -m venv .venv
 	SHUFFLEFORMER_REQUIRE_ENGINE=1 SKBUILD_CMAKE_DEFINE=STRICT=ON \
-		$(BIN)/pip install --quiet torch==2.14.1 torchvision==0.29.1 --editable ".[dev]"
+		$(BIN)/pip install --quiet --no-compile torch==2.14.1 torchvision==0.29.1 --editable ".[dev]"
+	$(BIN)/python -c "import shuffleformer.cli.app, shuffleformer.training.train"
 	touch $@
 
 demo: setup

@@ -1,6 +1,8 @@
+import gc
 import os
 import tarfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ from hypothesis import settings
 
 import shuffleformer
 from shuffleformer.cli.main import main
+from shuffleformer.report import plots
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import ONNX Runtime themselves
 
@@ -23,10 +26,28 @@ def _cache_of_its_own(tmp_path_factory):
     os.environ["SHUFFLEFORMER_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _each_curve_is_drawn_once():
+    """Many tests repeat a run, and drawing its report takes longer than its training."""
+    draw, drawn = plots._panel, {}
+
+    def panel(*arguments):
+        if (key := repr(arguments)) not in drawn:
+            drawn[key] = draw(*arguments)
+        return drawn[key]
+
+    with mock.patch.object(plots, "_panel", panel):
+        yield
+
+
 def pytest_configure():
     if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores
         os.environ["OMP_NUM_THREADS"] = "1"
         torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks through all that torch and its kin have imported
 
 
 def pytest_runtest_setup(item):

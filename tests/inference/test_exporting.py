@@ -20,11 +20,14 @@ from shuffleformer.models.mixers import use_literal_form
 from shuffleformer.store.model_folder import write_model
 from shuffleformer.store.spec import ModelSpec
 
-MIXERS = [
-    {},
-    {"mixer": "dwconv", "norm": "batch"},
-    {"mixer": "pool", "norm": "rms"},
-    {"mixer": "shift", "residual": "b2t"},
+# Tracing is slow, and slower with each stage. A variant changes all stages alike, and no part of a segmenter's head.
+TWO_STAGES = {"depths": [1, 1], "dims": [16, 32]}
+MODELS = [
+    ("classify", {}),
+    ("segment", {}),
+    ("segment", {"mixer": "dwconv", "norm": "batch"}),
+    ("classify", {"mixer": "pool", "norm": "rms"} | TWO_STAGES),
+    ("classify", {"mixer": "shift", "residual": "b2t"} | TWO_STAGES),
 ]
 
 
@@ -53,8 +56,7 @@ def run_example(request, *arguments):
     return subprocess.check_output([sys.executable, "-c", script, example, *arguments])
 
 
-@pytest.mark.parametrize("task", ["classify", "segment"])
-@pytest.mark.parametrize("arguments", MIXERS, ids=str)
+@pytest.mark.parametrize(("task", "arguments"), MODELS, ids=str)
 def test_onnx_equals_the_literal_form_at_unseen_shapes_and_the_example_equals_predict(
     tmp_path, request, task, arguments
 ):

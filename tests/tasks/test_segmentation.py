@@ -86,6 +86,8 @@ def test_the_ade20k_recipe_on_the_official_layout(pack, tmp_path):
     root = pack("ade20k_sample") / "ADEChallengeData2016"
     for half in ("images", "annotations"):
         shutil.copytree(root / half / "validation", root / half / "training")
+        for path in sorted((root / half / "validation").iterdir())[6:]:  # 150 logits for every pixel are slow
+            path.unlink()
     with pytest.raises(UserError, match="--label-shift"):
         shuffleformer.train(root, tmp_path / "run", **QUICK)
     small = {"epochs": 4, "image_size": 64, "fit": (256, 64), "eval_every": 6}
@@ -95,9 +97,7 @@ def test_the_ade20k_recipe_on_the_official_layout(pack, tmp_path):
     classes = shuffleformer.load(tmp_path / "run").classes
     assert (len(classes), classes[0], classes[1], classes[149]) == (150, "wall", "building, edifice", "flag")
     places = root / "images/validation", root / "annotations/validation", tmp_path / "out"
-    assert (
-        assert_scores_match_written_masks(tmp_path / "run", root, *places, lambda values: values - 1)["samples"] == 33
-    )
+    assert assert_scores_match_written_masks(tmp_path / "run", root, *places, lambda values: values - 1)["samples"] == 6
 
 
 def test_the_ade20k_recipe_is_the_papers(segmenter):
