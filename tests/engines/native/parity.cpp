@@ -89,8 +89,8 @@ int check_gelu(const Kernels& kernels) {
   Floats inputs(4096);
   for (size_t i = 0; i < inputs.size(); i++) inputs[i] = (float(i) - 2048) / 256;
   inputs.front() = -1e30f, inputs.back() = 1e30f;
-  Floats outputs = inputs;
-  kernels.gelu(outputs.data(), int(outputs.size()));
+  Floats outputs(inputs.size());
+  kernels.gelu(inputs.data(), int(inputs.size()), outputs.data());
   double error = 0;
   for (size_t i = 0; i < inputs.size(); i++) {
     double exact = inputs[i] * std::erfc(-inputs[i] / std::sqrt(2.0)) / 2;

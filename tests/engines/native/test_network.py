@@ -159,6 +159,24 @@ def test_int8_bears_huge_channels_that_the_weights_ignore(instruction_set):
     assert error(level[..., 2:], model.stages(for_torch(images))[:, 2:]) < 2e-2
 
 
+@pytest.mark.parametrize("instruction_set", SETS)
+@pytest.mark.parametrize("channels", [slice(None), slice(1)], ids=["all", "first"])
+def test_a_norm_loses_little_to_channels_far_from_zero(instruction_set, channels):
+    """A variance from the plain sum of squares would keep no digit here."""
+    model = create(dims=(16, 1024), depths=(1, 1))
+    model.stages[1].embed.bias[channels] += 3000
+    outputs = Network(arrays(model), instruction_set=instruction_set).run(noise(1, 32, 32), levels=True)
+    exact = model.norm.double()(for_torch(outputs.levels[1]).double())
+    assert error(outputs.last_map, exact) < 5e-4
+
+
+@every_kernel
+def test_widths_that_fill_wide_narrow_and_half_panels(instruction_set, precision):
+    """496 also takes one rotation of every size."""
+    model = create(dims=(48, 64, 144, 496), depths=(1, 1, 1, 1), num_classes=96)
+    assert_matches(Network(arrays(model), {}, precision, instruction_set=instruction_set), model, noise(1, 52, 60))
+
+
 @every_kernel
 @pytest.mark.parametrize("scale", [0, 1e-30, 255, 1e12])
 def test_black_and_huge_images_give_what_pytorch_gives(small, instruction_set, precision, scale):

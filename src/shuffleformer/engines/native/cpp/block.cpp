@@ -54,11 +54,12 @@ void Block::expand(const Slice& slice, Rows rows, int count, Rows hidden_rows) c
   static thread_local Buffer buffer;
   const int size = slice.up.outputs(), stride = size + kAlign;
   float* hidden = buffer.hold<float>(size_t(count) * stride);
+  alignas(64) float activated[kTogether * kHiddenSlice];
   slice.up.multiply(rows, count, hidden, stride, false);
   for (int row = 0; row < count; row += kTogether) {
     int some = std::min(kTogether, count - row);
-    for (int i = row; i < row + some; i++) kernels_->gelu(hidden + i * stride, size);
-    slice.down.quantise(hidden + row * stride, stride, some, rows_from(hidden_rows, row));
+    for (int i = 0; i < some; i++) kernels_->gelu(hidden + (row + i) * stride, size, activated + i * size);
+    slice.down.quantise(activated, size, some, rows_from(hidden_rows, row));
   }
 }
 

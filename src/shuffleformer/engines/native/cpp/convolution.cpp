@@ -15,7 +15,7 @@ FloatConvolution fetch_convolution(const Lowering& lowering, const std::string& 
   return {weight, inputs, outputs, size, stride, lowering.copy(name + ".bias", outputs), {}};
 }
 
-Convolution::Convolution(const FloatConvolution& source, const Lowering& lowering)
+Convolution::Convolution(const FloatConvolution& source, const Arithmetic& arithmetic, const Lowering& lowering)
     : size_(source.size), stride_(source.stride) {
   const int taps = size_ * size_, depth = taps * source.inputs, step = slice_depth(depth, kPatchSlice);
   std::vector<float> slice(size_t(source.outputs) * step);
@@ -31,7 +31,7 @@ Convolution::Convolution(const FloatConvolution& source, const Lowering& lowerin
     FloatMatrix matrix{slice.data(), size_t(step), source.outputs, count};
     matrix.bias = first == 0 ? source.bias.data() : nullptr;
     matrix.output_gain = source.gain.empty() ? nullptr : source.gain.data();
-    slices_.emplace_back(matrix, lowering.kernels.int16, lowering);
+    slices_.emplace_back(matrix, arithmetic, lowering);
   }
 }
 

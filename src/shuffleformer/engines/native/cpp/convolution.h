@@ -1,5 +1,4 @@
 // A convolution padded by half its size, as a matrix product over gathered patches.
-// It always has 16 bits: it reads the raw stream, where one huge token would take the range from its neighbours.
 #pragma once
 
 #include "map.h"
@@ -20,7 +19,7 @@ FloatConvolution fetch_convolution(const Lowering& lowering, const std::string& 
 
 class Convolution {
  public:
-  Convolution(const FloatConvolution& source, const Lowering& lowering);
+  Convolution(const FloatConvolution& source, const Arithmetic& arithmetic, const Lowering& lowering);
 
   // The output's channels are padded to a multiple of kAlign.
   Map output_shape(const Map& input) const;

@@ -39,7 +39,10 @@ Fpn::Level Fpn::lower_level(const Lowering& lowering, int index, int width) {
   const std::string number = std::to_string(index);
   FloatConvolution lateral = fetch_convolution(lowering, "neck.laterals." + number, width, kNeckWidth, 1);
   FloatConvolution output = fetch_convolution(lowering, "neck.outputs." + number, kNeckWidth, kNeckWidth, 3);
-  Level level{Norm(lowering, "norms." + number, width), Convolution(lateral, lowering), Winograd(output, lowering), {}};
+  Level level{Norm(lowering, "norms." + number, width),
+              Convolution(lateral, lowering.kernels.int16, lowering),
+              Winograd(output, lowering),
+              {}};
   for (int unit = 0; unit < std::max(index, 1); unit++) {
     level.branch.emplace_back(fetch_unit(lowering, "head.branches." + number + ".", unit), lowering);
   }
@@ -48,7 +51,7 @@ Fpn::Level Fpn::lower_level(const Lowering& lowering, int index, int width) {
 
 Fpn::Fpn(const Lowering& lowering, const std::vector<int>& widths, int classes)
     : kernels_(&lowering.kernels),
-      classifier_(fetch_convolution(lowering, "head.classifier", kHeadWidth, classes, 1), lowering) {
+      classifier_(fetch_convolution(lowering, "head.classifier", kHeadWidth, classes, 1), kernels_->int16, lowering) {
   for (size_t i = 0; i < widths.size(); i++) levels_.push_back(lower_level(lowering, int(i), widths[i]));
 }
 

@@ -19,17 +19,21 @@ constexpr size_t kRowBytes = 2 * kMaxDepth + 64;
 // Rows to quantise at once: enough to overlap their waits, and few enough for the first-level cache.
 constexpr int kTogether = 8;
 
+// An 8-bit row is rotated in runs of this many times kAlign features, and what is left in runs half as long, and so on.
+constexpr int kMostRotated = 16;
+
 // Tokens as integers. A row times its step gives the features back.
 struct Rows {
   uint8_t* values;
   float* steps;
 };
 
-// A layer's weights, as panels of `Kernels::panel_width` outputs. A panel holds, for each 32-bit word of a row, that
+// A layer's weights, as panels of `width` outputs. A panel holds, for each 32-bit word of a row, that
 // word of each output; then each output's float scale, float bias, and the int32 that its sum starts from.
 struct Panels {
   const uint8_t* bytes;
   size_t panel_bytes;
+  int width;
   int words;
   int outputs;
 };
@@ -40,8 +44,9 @@ struct Arithmetic {
   int zero;       // the byte that stands for a token's zero, where the instruction wants one side unsigned
   int tile_rows;  // tokens that are multiplied at once
 
-  // Writes `count` rows of x as integers, each maybe with a correction to its products in the next word. A step is NaN
-  // if its row is not finite. For 8 bits, x is first multiplied by `balance` and rotated, in place.
+  // Writes up to kTogether rows of x as integers, each maybe with a correction to its products in the next word. A step
+  // is NaN if its row is not finite. For 8 bits, x is first multiplied by `balance` and rotated, in place, which also
+  // lengthens a run of n × kAlign features by the root of n.
   void (*quantise)(float* x, size_t stride, int count, int depth, const float* balance, Rows out);
   // out = rows × weights + bias, or adds that to `out`.
   void (*multiply)(Rows rows, int count, Panels weights, float* out, size_t out_stride, bool add);
@@ -59,6 +64,7 @@ struct Taps {
 struct Kernels {
   const char* name;
   int panel_width;
+  int wide_panel_width;  // faster, where it divides the outputs
   Arithmetic int16;
   Arithmetic int8;  // `multiply` is null where 8 bits would be no faster than 16
 
@@ -67,7 +73,7 @@ struct Kernels {
   // Adds the mixer's output to `count` tokens of one row. For each normalised row that the kernel reaches, `window`
   // has the leftmost token that the first of them needs.
   void (*mix)(const Taps& taps, const float* const* window, int width, int count, float* stream);
-  void (*gelu)(float* x, int count);
+  void (*gelu)(const float* x, int count, float* out);
   void (*relu)(float* x, int count);
   // out = a + share × (b - a), or adds that to `out`. Any count is allowed.
   void (*blend)(const float* a, const float* b, float share, size_t count, float* out, bool add);

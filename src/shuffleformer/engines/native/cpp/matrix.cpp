@@ -30,6 +30,16 @@ int32_t make_signed(uint8_t* values, int depth, int zero) {
   return -zero * sum;
 }
 
+// The factors that keep a row's length through its rotation.
+std::vector<float> rotation_units(int depth) {
+  std::vector<float> units;
+  for (int run = kMostRotated; run > 0; run /= 2) {
+    while (int(units.size()) + run * kAlign <= depth)
+      units.insert(units.end(), run * kAlign, 1 / std::sqrt(float(run)));
+  }
+  return units;
+}
+
 }  // namespace
 
 std::vector<float> Lowering::copy(const std::string& name, size_t count) const {
@@ -53,19 +63,21 @@ std::vector<float> balance_of(const FloatMatrix& source, const Arithmetic& arith
 }
 
 Matrix::Matrix(const FloatMatrix& source, const Arithmetic& arithmetic, const Lowering& lowering)
-    : arithmetic_(&arithmetic), depth_(round_up(source.depth, kAlign)), panel_width_(lowering.kernels.panel_width) {
+    : arithmetic_(&arithmetic), depth_(round_up(source.depth, kAlign)) {
   const int words = depth_ * arithmetic.bytes / 4, outputs = round_up(source.outputs, kAlign);
-  const size_t panel_bytes = size_t(words + 3) * panel_width_ * 4, panels = divide_up(outputs, panel_width_);
+  const Kernels& kernels = lowering.kernels;
+  const int width = outputs % kernels.wide_panel_width ? kernels.panel_width : kernels.wide_panel_width;
+  const size_t panel_bytes = size_t(words + 3) * width * 4, panels = divide_up(outputs, width);
   uint8_t* bytes = lowering.arena.take(panels * panel_bytes);
-  panels_ = {bytes, panel_bytes, words, outputs};
+  panels_ = {bytes, panel_bytes, width, words, outputs};
 
-  std::vector<float> ones(depth_, 1), gains = ones, row(depth_);
+  std::vector<float> units = rotation_units(depth_), gains(depth_, 1), row(depth_);
   if (source.input_gain) std::copy_n(source.input_gain, source.depth, gains.begin());
   balance_ = source.balance ? *source.balance : balance_of(source, arithmetic);
-  for (size_t i = 0; i < balance_.size(); i++) gains[i] /= balance_[i];
+  for (size_t i = 0; i < balance_.size(); i++) gains[i] /= balance_[i], balance_[i] *= units[i];
 
   std::vector<uint8_t> column(size_t(words + 3) * 4);
-  for (int output = 0; output < int(panels) * panel_width_; output++) {
+  for (int output = 0; output < int(panels) * width; output++) {
     std::fill(column.begin(), column.end(), uint8_t(0));
     if (output < source.outputs) {
       const float* weights = source.values + output * source.stride;
@@ -74,7 +86,7 @@ Matrix::Matrix(const FloatMatrix& source, const Arithmetic& arithmetic, const Lo
       float gain = source.output_gain ? source.output_gain[output] : 1, bias = source.bias ? source.bias[output] : 0;
       if (source.input_shift) bias += gain * dot(weights, source.input_shift, source.depth);
       float step;
-      arithmetic.quantise(row.data(), 0, 1, depth_, ones.data(), {column.data(), &step});
+      arithmetic.quantise(row.data(), 0, 1, depth_, units.data(), {column.data(), &step});
       int32_t correction;
       std::memcpy(&correction, &column[words * 4], sizeof correction);
       if (arithmetic.zero) correction = make_signed(column.data(), depth_, arithmetic.zero);
@@ -84,18 +96,18 @@ Matrix::Matrix(const FloatMatrix& source, const Arithmetic& arithmetic, const Lo
       } footer{step * gain, bias, correction};
       std::memcpy(&column[words * 4], &footer, sizeof footer);
     }
-    uint8_t* place = bytes + output / panel_width_ * panel_bytes + output % panel_width_ * 4;
+    uint8_t* place = bytes + output / width * panel_bytes + output % width * 4;
     const uint8_t* word = column.data();
-    for (int i = 0, stride = panel_width_ * 4; i < words + 3; i++) std::memcpy(place + i * stride, word + i * 4, 4);
+    for (int i = 0, stride = width * 4; i < words + 3; i++) std::memcpy(place + i * stride, word + i * 4, 4);
   }
 }
 
 void Matrix::multiply(Rows rows, int count, float* out, size_t stride, bool add, int part, int parts) const {
-  int panels = int(divide_up(outputs(), panel_width_)), first = panels * part / parts;
+  int panels = int(divide_up(outputs(), panels_.width)), first = panels * part / parts;
   Panels some = panels_;
   some.bytes += first * some.panel_bytes;
-  some.outputs = std::min(panels * (part + 1) / parts * panel_width_, outputs()) - first * panel_width_;
-  arithmetic_->multiply(rows, count, some, out + first * panel_width_, stride, add);
+  some.outputs = std::min(panels * (part + 1) / parts * panels_.width, outputs()) - first * panels_.width;
+  arithmetic_->multiply(rows, count, some, out + first * panels_.width, stride, add);
 }
 
 int slice_depth(int depth, int most) { return round_up(int(divide_up(depth, divide_up(depth, most))), 4 * kAlign); }

@@ -49,7 +49,7 @@ class Matrix {
   int outputs() const { return panels_.outputs; }
   int tile_rows() const { return arithmetic_->tile_rows; }
 
-  // Makes `count` rows of `x` into rows that this matrix can multiply. It may overwrite `x`.
+  // Makes up to kTogether rows of `x` into rows that this matrix can multiply. It may overwrite `x`.
   void quantise(float* x, size_t stride, int count, Rows rows) const {
     arithmetic_->quantise(x, stride, count, depth_, balance_.data(), rows);
   }
@@ -59,7 +59,7 @@ class Matrix {
 
  private:
   const Arithmetic* arithmetic_;
-  int depth_, panel_width_;
+  int depth_;
   Panels panels_;
   std::vector<float> balance_;
 };

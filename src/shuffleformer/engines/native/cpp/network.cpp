@@ -35,16 +35,15 @@ Network::Network(const Layout& layout, const Kernels& kernels, int bits, const d
     : layout_(layout), kernels_(&kernels) {
   check(layout);
   const Lowering lowering{kernels, arena_, fetch};
+  const Arithmetic& arithmetic = arithmetic_of(kernels, bits);
   std::vector<int> widths;
   for (const auto& [name, width, depth] : layout.stages) {
     const std::string embed = name + ".embed";
     FloatConvolution source = widths.empty() ? fetch_convolution(lowering, embed, layout.channels, width, 7, 4)
                                              : fetch_convolution(lowering, embed, widths.back(), width, 3, 2);
-    Stage stage{Convolution(source, lowering), {}};
+    // In 8 bits the stem would cause twice the error of all other layers together.
+    Stage stage{Convolution(source, widths.empty() ? kernels.int16 : arithmetic, lowering), {}};
     source.weight.reset();
-    // In the first stage 8 bits would gain least, its products being shallow, and every later layer magnifies its
-    // error.
-    const Arithmetic& arithmetic = arithmetic_of(kernels, widths.empty() ? 16 : bits);
     for (int i = 0; i < depth; i++) {
       std::string block = name + ".blocks." + std::to_string(i);
       stage.blocks.emplace_back(lowering, arithmetic, block, width, layout.mixer_size, layout.layer_scale);
@@ -56,7 +55,8 @@ Network::Network(const Layout& layout, const Kernels& kernels, int bits, const d
   if (layout.segments) {
     fpn_.emplace(lowering, widths, layout.classes);
   } else if (layout.classes) {
-    classifier_.emplace(fetch_convolution(lowering, "head.fc", widths.back(), layout.classes, 1), lowering);
+    classifier_.emplace(fetch_convolution(lowering, "head.fc", widths.back(), layout.classes, 1), kernels.int16,
+                        lowering);
   }
 }
 

@@ -4,12 +4,13 @@
 namespace shuffleformer {
 namespace {
 
-constexpr int kPanelWidth = 2 * kLanes;
 constexpr int kVectorBytes = 4 * kLanes;
-constexpr int kPanelRowBytes = 2 * kVectorBytes;
 
 template <class Integers>
 constexpr int kStepWords = 2 * Integers::kPairs + Integers::kSingles;
+
+template <class Integers>
+constexpr int kFetches = kStepWords<Integers> / 2;
 
 // What the tiles of one panel share.
 struct Pass {
@@ -23,135 +24,172 @@ struct Pass {
   size_t ahead_step;
 };
 
-// A place along the depth, in a tile's first row and in the panel.
-struct Place {
-  const uint8_t *tokens, *weights;
-  INLINE Place after(int words) const { return {tokens + 4 * words, weights + words * kPanelRowBytes}; }
-};
+// The sums of `Height` tokens by `Width` vectors of outputs, which stay in registers.
+template <class Integers, int Height, int Width>
+struct Tile {
+  static constexpr int kWordBytes = Width * kVectorBytes;  // what a panel holds for each word of a token
 
-template <class Integers, int Height, class Sums>
-INLINE void multiply_word(Place word, Sums (&left)[Height], Sums (&right)[Height]) {
-  Words left_weights = load_words(word.weights), right_weights = load_words(word.weights + kVectorBytes);
-  UNROLL
-  for (int row = 0; row < Height; row++) {
-    Words token = splat_word(word.tokens + row * kRowBytes);
-    Integers::dot(left[row], token, left_weights);
-    Integers::dot(right[row], token, right_weights);
-  }
-}
+  // A place along the depth, in the first token and in the panel.
+  struct Place {
+    const uint8_t *tokens, *weights;
+    INLINE Place after(int words) const { return {tokens + 4 * words, weights + words * kWordBytes}; }
+  };
 
-template <class Integers, int Height, class Sums>
-INLINE void multiply_step(Place pair, Place single, Sums (&left)[Height], Sums (&right)[Height]) {
-  if constexpr (Integers::kPairs == 0) {
-    multiply_word<Integers>(single, left, right);
-    multiply_word<Integers>(single.after(1), left, right);
-  } else {
-    const Words vectors[4] = {load_words(pair.weights), load_words(pair.weights + kVectorBytes),
-                              load_words(pair.weights + 2 * kVectorBytes), load_words(pair.weights + 3 * kVectorBytes)};
-    [[maybe_unused]] const Words left_weights = load_words(single.weights);
-    [[maybe_unused]] const Words right_weights = load_words(single.weights + kVectorBytes);
+  typename Integers::Sums sums[Height][Width];
+
+  INLINE void start(const uint8_t* starts) {
     UNROLL
-    for (int row = 0; row < Height; row++) {
-      Integers::dot_pair(left[row], right[row], pair.tokens + row * kRowBytes, vectors);
-      if constexpr (Integers::kSingles) {
-        const int other = (row + Height / 2) % Height;  // whose sums are not waiting for that pair
-        Words token = splat_word(single.tokens + other * kRowBytes);
-        Integers::dot(left[other], token, left_weights);
-        Integers::dot(right[other], token, right_weights);
+    for (int i = 0; i < Height * Width; i++)
+      sums[i / Width][i % Width] = Integers::start(starts + i % Width * kVectorBytes);
+  }
+
+  template <int Count>
+  static INLINE void load_weights(Place place, Words (&weights)[Count]) {
+    UNROLL
+    for (int i = 0; i < Count; i++) weights[i] = load_words(place.weights + i * kVectorBytes);
+  }
+
+  INLINE void add_row(int row, Place word, const Words (&weights)[Width]) {
+    const Words token = splat_word(word.tokens + row * kRowBytes);
+    UNROLL
+    for (int column = 0; column < Width; column++) Integers::dot(sums[row][column], token, weights[column]);
+  }
+
+  INLINE void add_word(Place word) {
+    Words weights[Width];
+    load_weights(word, weights);
+    UNROLL
+    for (int row = 0; row < Height; row++) add_row(row, word, weights);
+  }
+
+  INLINE void add_step(Place pair, Place single) {
+    if constexpr (Integers::kPairs == 0) {
+      UNROLL
+      for (int word = 0; word < Integers::kSingles; word++) add_word(single.after(word));
+    } else {
+      Words pair_weights[2 * Width];
+      [[maybe_unused]] Words single_weights[Width];
+      load_weights(pair, pair_weights);
+      if constexpr (Integers::kSingles) load_weights(single, single_weights);
+      UNROLL
+      for (int row = 0; row < Height; row++) {
+        Integers::dot_pair(sums[row][0], sums[row][1], pair.tokens + row * kRowBytes, pair_weights);
+        // Another row, whose sums are not waiting for that pair.
+        if constexpr (Integers::kSingles) add_row((row + Height / 2) % Height, single, single_weights);
       }
     }
   }
-}
 
-template <class Integers, int Height>
-void multiply_tile(Pass& pass, const uint8_t* tokens, const float* steps, float* out) {
-  const uint8_t* weights = pass.panel;
-  const uint8_t* footer = weights + pass.words * kPanelRowBytes;
-  typename Integers::Sums left[Height], right[Height];
-  UNROLL
-  for (int row = 0; row < Height; row++) {
-    left[row] = Integers::start(footer + 2 * kPanelRowBytes);
-    right[row] = Integers::start(footer + 2 * kPanelRowBytes + kVectorBytes);
+  INLINE void finish() {
+    UNROLL
+    for (int i = 0; i < Height * Width; i++) settle(sums[i / Width][i % Width]);
   }
+
+  template <bool Add, int Columns>
+  INLINE void write(const float* steps, const float* scales, float* out, size_t stride) const {
+    UNROLL
+    for (int row = 0; row < Height; row++, out += stride) {
+      const Floats step = splat(steps[row]);
+      UNROLL
+      for (int i = 0; i < Columns * kLanes; i += kLanes) {
+        const Floats bias = load(scales + Width * kLanes + i);
+        const Floats y = fma(Integers::finish(sums[row][i / kLanes]), mul(load(scales + i), step), bias);
+        store(out + i, Add ? add(y, load(out + i)) : y);
+      }
+    }
+  }
+};
+
+template <class Integers, int Height, int Width>
+void multiply_tile(Pass& pass, const uint8_t* tokens, const float* steps, float* out) {
+  Tile<Integers, Height, Width> tile;
+  const uint8_t* footer = pass.panel + pass.words * tile.kWordBytes;
+  tile.start(footer + 2 * tile.kWordBytes);
 
   uintptr_t ahead = pass.ahead;
   const size_t ahead_step = pass.ahead_step;
-  Place pair{tokens, weights}, single = pair.after(paired_words<Integers>(pass.words));
+  typename decltype(tile)::Place pair{tokens, pass.panel}, single = pair.after(paired_words<Integers>(pass.words));
   const uint8_t* const last_pair = single.weights;
   while (Integers::kPairs ? pair.weights != last_pair : single.weights != footer) {
-    prefetch(ahead);
-    multiply_step<Integers>(pair, Integers::kSingles ? single : pair, left, right);
-    ahead += ahead_step, pair = pair.after(2 * Integers::kPairs), single = single.after(Integers::kSingles);
+    UNROLL
+    for (int i = 0; i < kFetches<Integers>; i++) prefetch(ahead + i * ahead_step);
+    tile.add_step(pair, single);
+    ahead += kFetches<Integers> * ahead_step;
+    pair = pair.after(2 * Integers::kPairs), single = single.after(Integers::kSingles);
   }
   if constexpr (Integers::kPairs && Integers::kSingles) {
-    for (; single.weights != footer; single = single.after(1)) multiply_word<Integers>(single, left, right);
+    for (; single.weights != footer; single = single.after(1)) tile.add_word(single);
   }
-  UNROLL
-  for (int row = 0; row < Height; row++) settle(left[row]), settle(right[row]);
+  tile.finish();
   pass.ahead = ahead;
 
-  [[maybe_unused]] const uint8_t* corrections = tokens + 4 * pass.words;
-  const size_t stride = pass.out_stride;
-  const bool adding = pass.add, half = pass.half;
-  const float* scales = reinterpret_cast<const float*>(footer);
-  const float* biases = scales + kPanelWidth;
-  UNROLL
-  for (int row = 0; row < Height; row++, out += stride) {
-    if constexpr (Integers::kPairs) {
-      left[row] = Integers::correct(left[row], corrections + row * kRowBytes);
-      right[row] = Integers::correct(right[row], corrections + row * kRowBytes);
+  if constexpr (Integers::kPairs) {
+    UNROLL
+    for (int row = 0; row < Height; row++) {
+      for (auto& sums : tile.sums[row]) sums = Integers::correct(sums, tokens + 4 * pass.words + row * kRowBytes);
     }
-    Floats step = splat(steps[row]);
-    Floats y = fma(Integers::finish(left[row]), mul(load(scales), step), load(biases));
-    store(out, adding ? add(y, load(out)) : y);
-    if (half) continue;
-    y = fma(Integers::finish(right[row]), mul(load(scales + kLanes), step), load(biases + kLanes));
-    store(out + kLanes, adding ? add(y, load(out + kLanes)) : y);
   }
+  const float* scales = reinterpret_cast<const float*>(footer);
+  if (Width == 2 && kLanes == kAlign && pass.half) {
+    if (pass.add) return tile.template write<true, 1>(steps, scales, out, pass.out_stride);
+    return tile.template write<false, 1>(steps, scales, out, pass.out_stride);
+  }
+  if (pass.add) return tile.template write<true, Width>(steps, scales, out, pass.out_stride);
+  tile.template write<false, Width>(steps, scales, out, pass.out_stride);
 }
 
 // The tallest tiles that fit, then ones half as tall, and so on.
-template <class Integers, int Height>
+template <class Integers, int Height, int Width>
 INLINE void multiply_panel(Pass& pass, Rows rows, int row, int count, float* out) {
   for (; row + Height <= count; row += Height) {
-    multiply_tile<Integers, Height>(pass, rows.values + row * kRowBytes, rows.steps + row, out + row * pass.out_stride);
+    multiply_tile<Integers, Height, Width>(pass, rows.values + row * kRowBytes, rows.steps + row,
+                                           out + row * pass.out_stride);
   }
-  if constexpr (Height > 1) multiply_panel<Integers, Height / 2>(pass, rows, row, count, out);
+  if constexpr (Height > 1) multiply_panel<Integers, Height / 2, Width>(pass, rows, row, count, out);
+}
+
+template <class Integers, int Height, int Width>
+INLINE void multiply_panels(Rows rows, int count, Panels weights, float* out, size_t out_stride, bool add) {
+  int tiles = (count + Height - 1) / Height;
+  size_t ahead_step = kStepWords<Integers> * Width * kVectorBytes / kFetches<Integers> / tiles + 1;
+  const uint8_t* panel = weights.bytes;
+  for (int column = 0; column < weights.outputs; column += Width * kLanes, panel += weights.panel_bytes) {
+    bool half = column + kLanes == weights.outputs;
+    uintptr_t next = reinterpret_cast<uintptr_t>(panel) + weights.panel_bytes;
+    Pass pass{panel, weights.words, out_stride, add, half, next, ahead_step};
+    multiply_panel<Integers, Height, Width>(pass, rows, 0, count, out + column);
+  }
 }
 
 template <class Integers>
 void multiply(Rows rows, int count, Panels weights, float* out, size_t out_stride, bool add) {
-  int tiles = (count + Integers::kRows - 1) / Integers::kRows;
-  size_t ahead_step = kStepWords<Integers> * kPanelRowBytes / tiles + 1;
-  const uint8_t* panel = weights.bytes;
-  for (int column = 0; column < weights.outputs; column += kPanelWidth, panel += weights.panel_bytes) {
-    bool half = column + kLanes == weights.outputs;
-    uintptr_t next = reinterpret_cast<uintptr_t>(panel) + weights.panel_bytes;
-    Pass pass{panel, weights.words, out_stride, add, half, next, ahead_step};
-    multiply_panel<Integers, Integers::kRows>(pass, rows, 0, count, out + column);
+  if constexpr (Integers::kWideRows > 0) {
+    if (weights.width == 3 * kLanes) {
+      return multiply_panels<Integers, Integers::kWideRows, 3>(rows, count, weights, out, out_stride, add);
+    }
   }
+  multiply_panels<Integers, Integers::kRows, 2>(rows, count, weights, out, out_stride, add);
 }
 
 template <class Integers>
 double exercise(int rounds) {
-  constexpr int kHeight = Integers::kRows;
+  constexpr int kHeight = Integers::kWideRows ? Integers::kWideRows : Integers::kRows,
+                kWidth = Integers::kWideRows ? 3 : 2;
   alignas(64) static const uint8_t zeros[kHeight * kRowBytes] = {};
   const uint8_t* volatile source = zeros;  // so that the compiler can neither merge the sums nor work them out
-  typename Integers::Sums left[kHeight], right[kHeight];
+  Tile<Integers, kHeight, kWidth> tile;
   UNROLL
-  for (int row = 0; row < kHeight; row++) left[row] = Integers::start(source), right[row] = Integers::start(source);
+  for (int i = 0; i < kHeight * kWidth; i++) tile.sums[i / kWidth][i % kWidth] = Integers::start(source);
   for (int round = 0; round < rounds; round++) {
-    const Place place{source, source};
-    multiply_step<Integers>(place, place.after(2), left, right);
+    const typename decltype(tile)::Place place{source, source};
+    tile.add_step(place, place.after(2));
   }
-  UNROLL
-  for (int row = 0; row < kHeight; row++) settle(left[row]), settle(right[row]);
+  tile.finish();
   Floats nothing = splat(0);
   UNROLL
-  for (int row = 0; row < kHeight; row++) {
-    nothing = add(nothing, add(Integers::finish(left[row]), Integers::finish(right[row])));
-  }
-  return double(rounds) * kHeight * kStepWords<Integers> * kPanelRowBytes / Integers::kBytes + total(nothing);
+  for (int i = 0; i < kHeight * kWidth; i++)
+    nothing = add(nothing, Integers::finish(tile.sums[i / kWidth][i % kWidth]));
+  return double(rounds) * kHeight * kStepWords<Integers> * tile.kWordBytes / Integers::kBytes + total(nothing);
 }
 
 }  // namespace

@@ -11,32 +11,32 @@ template <int Tokens>
 void normalise(const float* x, int count, int width, const float* gain, const float* shift, float* out) {
   const float share = 1 / float(width);
   for (; count >= Tokens; count -= Tokens, x += Tokens * width, out += Tokens * width) {
-    Floats means[Tokens], inverses[Tokens];
+    // Both sums are taken around a token's first value. That is within √width deviations of its mean, so little
+    // cancels.
+    Floats origins[Tokens], sums[Tokens], squares[Tokens];
     UNROLL
-    for (int token = 0; token < Tokens; token++) means[token] = inverses[token] = splat(0);
-    for (int i = 0; i < width; i += kLanes) {
-      UNROLL
-      for (int token = 0; token < Tokens; token++) means[token] = add(means[token], load(x + token * width + i));
-    }
-    UNROLL
-    for (int token = 0; token < Tokens; token++) means[token] = splat(total(means[token]) * share);
+    for (int token = 0; token < Tokens; token++)
+      origins[token] = splat(x[token * width]), sums[token] = squares[token] = splat(0);
     for (int i = 0; i < width; i += kLanes) {
       UNROLL
       for (int token = 0; token < Tokens; token++) {
-        Floats centred = sub(load(x + token * width + i), means[token]);
-        inverses[token] = fma(centred, centred, inverses[token]);
+        const Floats value = sub(load(x + token * width + i), origins[token]);
+        sums[token] = add(sums[token], value), squares[token] = fma(value, value, squares[token]);
       }
     }
+    Floats inverses[Tokens], offsets[Tokens];
     UNROLL
     for (int token = 0; token < Tokens; token++) {
-      float variance = total(inverses[token]) * share;
-      inverses[token] = splat(1 / sqrtf(variance + kEpsilon) + 0 * variance);  // NaN, not zero, after an overflow
+      const float mean = total(sums[token]) * share, variance = total(squares[token]) * share - mean * mean;
+      const float inverse = 1 / sqrtf(variance + kEpsilon) + 0 * variance;  // NaN, not zero, after an overflow
+      inverses[token] = splat(inverse), offsets[token] = splat(-(x[token * width] + mean) * inverse);
     }
     for (int i = 0; i < width; i += kLanes) {
+      const Floats gains = gain ? load(gain + i) : splat(1), shifts = gain ? load(shift + i) : splat(0);
       UNROLL
       for (int token = 0; token < Tokens; token++) {
-        Floats normed = mul(sub(load(x + token * width + i), means[token]), inverses[token]);
-        store(out + token * width + i, gain ? fma(normed, load(gain + i), load(shift + i)) : normed);
+        Floats normed = fma(load(x + token * width + i), inverses[token], offsets[token]);
+        store(out + token * width + i, gain ? fma(normed, gains, shifts) : normed);
       }
     }
   }

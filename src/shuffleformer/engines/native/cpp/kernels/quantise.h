@@ -10,8 +10,7 @@ constexpr float kLength = 46300;
 constexpr float kLeastStep = 1e-18f;
 
 template <class Integers>
-INLINE void round_row(const float* x, int depth, float step, uint8_t* out) {
-  const Floats inverse = splat(1 / step);
+INLINE void round_row(const float* x, int depth, Floats inverse, uint8_t* out) {
   int i = 0;
   if constexpr (Integers::kPairs) {
     typename Integers::Sums products{};
@@ -21,23 +20,33 @@ INLINE void round_row(const float* x, int depth, float step, uint8_t* out) {
     const int32_t correction = Integers::minus_total(products);
     memcpy(out + 2 * depth, &correction, sizeof correction);
   }
+  if constexpr (Integers::kInterleaves) {
+    for (constexpr int kCount = 4 / Integers::kBytes * kLanes; i + kCount <= depth; i += kCount) {
+      Integers::round_words(x + i, inverse, out + i * Integers::kBytes);
+    }
+  }
   for (; i < depth; i += kLanes) {
     Integers::round(fma(load(x + i), inverse, splat(Integers::kZero)), out + i * Integers::kBytes);
   }
 }
 
-// Balances `Size` × kAlign features, and applies Hadamard's orthogonal matrix across them. That leaves products as they
+// Balances `Size` × kAlign features, and applies Hadamard's matrix across them. That leaves products as they
 // are, because weights get the same, but spreads each large feature over `Size` smaller ones.
 template <int Size>
 INLINE void rotate(float* x, const float* balance, Floats& peak, Floats& sum) {
-  const Floats unit = splat(1 / sqrtf(Size));
   for (int lane = 0; lane < kAlign; lane += kLanes) {
     Floats values[Size];
     UNROLL
-    for (int i = 0; i < Size; i++)
-      values[i] = mul(mul(load(x + i * kAlign + lane), unit), load(balance + i * kAlign + lane));
+    for (int i = 0; i < Size; i += 2) {
+      const int at = i * kAlign + lane;
+      const Floats first = values[i] = mul(load(x + at), load(balance + at));
+      if constexpr (Size > 1) {
+        const Floats second = load(x + at + kAlign), factor = load(balance + at + kAlign);
+        values[i] = fma(second, factor, first), values[i + 1] = fnma(second, factor, first);
+      }
+    }
     UNROLL
-    for (int bit = 0; bit < 4; bit++) {
+    for (int bit = 1; bit < 4; bit++) {
       UNROLL
       for (int i = 0; i < Size; i++) {
         int partner = i | 1 << bit;
@@ -46,13 +55,15 @@ INLINE void rotate(float* x, const float* balance, Floats& peak, Floats& sum) {
         values[i] = add(first, values[partner]), values[partner] = sub(first, values[partner]);
       }
     }
-    Floats peaks[2] = {peak, splat(0)};
     UNROLL
-    for (int i = 0; i < Size; i++) {
-      store(x + i * kAlign + lane, values[i]);
-      peaks[i % 2] = max(peaks[i % 2], abs(values[i]));
+    for (int i = 0; i < Size; i++) store(x + i * kAlign + lane, values[i]);
+    sum = add(sum, values[0]);
+    UNROLL
+    for (int half = Size / 2; half > 0; half /= 2) {
+      UNROLL
+      for (int i = 0; i < half; i++) values[i] = max_abs(values[i], values[i + half]);
     }
-    peak = max(peaks[0], peaks[1]), sum = add(sum, values[0]);
+    peak = max_abs(peak, values[0]);
   }
 }
 
@@ -64,32 +75,45 @@ INLINE void rotate_row(float* x, const float* balance, int depth, Floats& peak, 
   if constexpr (Size > 1) rotate_row<Size / 2>(x + i, balance + i, depth - i, peak, sum);
 }
 
-// Adding zero times a sum makes the step NaN if that sum is not finite.
+// Each lane's share of a row. 8 bits need no squares, and have a peak of NaN instead if the row is not finite.
+struct Extent {
+  Floats peak, squares;
+};
+
+// Adding zero times a sum makes a value NaN if that sum is not finite.
 template <class Integers>
-INLINE float find_step(float* x, int depth, [[maybe_unused]] const float* balance) {
+INLINE Extent measure_row(float* x, int depth, [[maybe_unused]] const float* balance) {
   Floats sum = splat(0), peak = splat(0);
   if constexpr (Integers::kBytes == 1) {
-    rotate_row<16>(x, balance, depth, peak, sum);
-    return largest(peak) * (1.f / 127) + (kLeastStep + 0 * total(sum));
+    rotate_row<kMostRotated>(x, balance, depth, peak, sum);
+    return {fma(sum, splat(0), peak), splat(0)};
   } else {
-    Floats other_sum = splat(0);  // two chains of additions keep the pipes fuller than one
+    Floats other_sum = splat(0), other_peak = splat(0);  // two chains keep the pipes fuller than one
     for (int i = 0; i < depth; i += kLanes) {
-      Floats value = load(x + i), next = fma(value, value, other_sum);
-      other_sum = sum, sum = next;
-      peak = max(peak, abs(value));
+      Floats value = load(x + i), next_sum = fma(value, value, other_sum), next_peak = max(other_peak, abs(value));
+      other_sum = sum, sum = next_sum, other_peak = peak, peak = next_peak;
     }
-    float by_length = sqrtf(total(add(sum, other_sum))) * (1 / kLength);
-    float by_peak = largest(peak) * (1.f / (Integers::kPairs ? 16383 : 32767));
-    return (by_peak > by_length ? by_peak : by_length) + (kLeastStep + 0 * by_length);
+    return {max(peak, other_peak), add(sum, other_sum)};
   }
 }
 
-// A step ends in a long chain of sums and roots, which the next row's work hides.
+template <class Integers>
+INLINE float step_of(const Extent& extent) {
+  if constexpr (Integers::kBytes == 1) return largest(extent.peak) * (1.f / 127) + kLeastStep;
+  float by_length = sqrtf(total(extent.squares)) * (1 / kLength);
+  float by_peak = largest(extent.peak) * (1.f / (Integers::kPairs ? 16383 : 32767));
+  return (by_peak > by_length ? by_peak : by_length) + (kLeastStep + 0 * by_length);
+}
+
+// A step is a long chain of shuffles, sums and roots, so those of all the rows go side by side.
 template <class Integers>
 void quantise(float* x, size_t stride, int count, int depth, const float* balance, Rows out) {
-  for (int row = 0; row < count; row++) out.steps[row] = find_step<Integers>(x + row * stride, depth, balance);
+  Extent extents[kTogether];
+  float inverses[kTogether];
+  for (int row = 0; row < count; row++) extents[row] = measure_row<Integers>(x + row * stride, depth, balance);
+  for (int row = 0; row < count; row++) inverses[row] = 1 / (out.steps[row] = step_of<Integers>(extents[row]));
   for (int row = 0; row < count; row++) {
-    round_row<Integers>(x + row * stride, depth, out.steps[row], out.values + row * kRowBytes);
+    round_row<Integers>(x + row * stride, depth, splat(inverses[row]), out.values + row * kRowBytes);
   }
 }
 

@@ -23,7 +23,8 @@ constexpr Arithmetic kArithmetic = {Integers::kBytes,   Integers::kZero,    Inte
 extern const Kernels NAME;
 const Kernels NAME = {
     TEXT_OF(NAME),
-    kPanelWidth,
+    2 * kLanes,
+    Int16::kWideRows ? 3 * kLanes : 2 * kLanes,
     kArithmetic<Int16>,
     kHasInt8 ? kArithmetic<Int8> : Arithmetic{},
     normalise<4>,

@@ -18,10 +18,12 @@ INLINE Floats splat(float x) { return _mm256_set1_ps(x); }
 INLINE Floats add(Floats a, Floats b) { return _mm256_add_ps(a, b); }
 INLINE Floats sub(Floats a, Floats b) { return _mm256_sub_ps(a, b); }
 INLINE Floats mul(Floats a, Floats b) { return _mm256_mul_ps(a, b); }
+INLINE Floats fnma(Floats a, Floats b, Floats c) { return _mm256_fnmadd_ps(a, b, c); }
 INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Floats abs(Floats a) { return _mm256_andnot_ps(splat(-0.f), a); }
+INLINE Floats max_abs(Floats a, Floats b) { return max(abs(a), abs(b)); }
 
 INLINE float total(Floats x) {
   __m128 half = _mm_add_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
@@ -29,10 +31,12 @@ INLINE float total(Floats x) {
   return _mm_cvtss_f32(_mm_add_ss(half, _mm_movehdup_ps(half)));
 }
 
+// As unsigned integers, NaN is above every magnitude.
 INLINE float largest(Floats x) {
-  __m128 half = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
-  half = _mm_max_ps(half, _mm_movehl_ps(half, half));
-  return _mm_cvtss_f32(_mm_max_ss(half, _mm_movehdup_ps(half)));
+  const Words bits = _mm256_castps_si256(x);
+  __m128i half = _mm_max_epu32(_mm256_castsi256_si128(bits), _mm256_extracti128_si256(bits, 1));
+  half = _mm_max_epu32(half, _mm_unpackhi_epi64(half, half));
+  return _mm_cvtss_f32(_mm_castsi128_ps(_mm_max_epu32(half, _mm_srli_epi64(half, 32))));
 }
 
 template <int Lane>

@@ -27,24 +27,37 @@ INLINE Floats splat(float x) { return _mm512_set1_ps(x); }
 INLINE Floats add(Floats a, Floats b) { return _mm512_add_ps(a, b); }
 INLINE Floats sub(Floats a, Floats b) { return _mm512_sub_ps(a, b); }
 INLINE Floats mul(Floats a, Floats b) { return _mm512_mul_ps(a, b); }
+INLINE Floats fnma(Floats a, Floats b, Floats c) { return _mm512_fnmadd_ps(a, b, c); }
 INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE Floats min(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 INLINE Floats max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 INLINE Floats abs(Floats a) { return _mm512_abs_ps(a); }
+INLINE Floats max_abs(Floats a, Floats b) { return _mm512_range_ps(a, b, 0b1011); }
 INLINE float total(Floats x) { return _mm512_reduce_add_ps(x); }
-INLINE float largest(Floats x) { return _mm512_reduce_max_ps(x); }
+
+// As unsigned integers, NaN is above every magnitude.
+INLINE float largest(Floats x) {
+  const uint32_t bits = _mm512_reduce_max_epu32(_mm512_castps_si512(x));
+  return _mm_cvtss_f32(_mm_castsi128_ps(_mm_cvtsi32_si128(int(bits))));
+}
 
 template <int Lane>
 INLINE Floats spread(Floats x) {
   return _mm512_permute_ps(x, Lane * 0x55);
 }
 
-// The lanes of `table` that the lowest bits of `indices` name.
+// 32 floats, looked up by the lowest bits of each lane.
 #define HAS_LOOKUP
-INLINE Floats lookup(Floats table, Floats indices) {
-  return _mm512_permutexvar_ps(_mm512_castps_si512(indices), table);
-}
-INLINE Floats subtract_product(Floats from, Floats a, Floats b) { return _mm512_fnmadd_ps(a, b, from); }
+struct Table {
+  INLINE explicit Table(const float* values) : low(load(values)), high(load(values + kLanes)) {}
+  INLINE Floats operator[](Floats indices) const {
+    return _mm512_permutex2var_ps(low, _mm512_castps_si512(indices), high);
+  }
+  Floats low, high;
+};
+
+// Between -limit and limit.
+INLINE Floats clamp(Floats x, Floats limit) { return _mm512_range_ps(x, limit, 0b0010); }
 
 INLINE void prefetch(uintptr_t address) { _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T1); }
 INLINE Words load_words(const uint8_t* at) { return _mm512_loadu_si512(at); }
@@ -54,17 +67,37 @@ struct WordSums : Unpaired {
 #ifdef FOR_ZEN
   static constexpr int kRows = 7;  // it multiplies one vector a cycle, so a low tile's extra loads cost nothing
 #else
-  static constexpr int kRows = 14;
+  static constexpr int kRows = 14, kWideRows = 7, kSingles = 4;
 #endif
   using Sums = Words;
   static INLINE Sums start(const uint8_t* at) { return load_words(at); }
   static INLINE Floats finish(Sums sums) { return _mm512_cvtepi32_ps(sums); }
 };
 
-#ifndef FOR_ZEN
-struct Int16 : WordSums {
-  static constexpr int kBytes = 2, kZero = 0;
+// Integers that are rounded a whole vector of words at a time.
+template <int Bytes, int Zero>
+struct Interleaved : WordSums {
+  static constexpr int kBytes = Bytes, kZero = Zero;
+  static constexpr bool kInterleaves = true;
 
+  // Adding 1.5 × 2²³ rounds a float into its own lowest bits, from where one instruction moves it into its word.
+  static INLINE void round_words(const float* x, Floats inverse, uint8_t* out) {
+    auto rounded = [&](int i) {
+      return _mm512_castps_si512(fma(load(x + i * kLanes), inverse, splat((3 << 22) + Zero)));
+    };
+    constexpr uint64_t kFirst = 0x1111111111111111 * ((1 << Bytes) - 1);
+    Words words = rounded(0), next = rounded(1);
+    words = _mm512_mask_alignr_epi8(words, kFirst << Bytes, next, next, 16 - Bytes);
+    if constexpr (Bytes == 1) {
+      next = rounded(2), words = _mm512_mask_alignr_epi8(words, kFirst << 2, next, next, 14);
+      next = rounded(3), words = _mm512_mask_alignr_epi8(words, kFirst << 3, next, next, 13);
+    }
+    _mm512_storeu_si512(out, words);
+  }
+};
+
+#ifndef FOR_ZEN
+struct Int16 : Interleaved<2, 0> {
   static INLINE void round(Floats x, uint8_t* out) {
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(out), _mm512_cvtepi32_epi16(_mm512_cvtps_epi32(x)));
   }
@@ -87,9 +120,7 @@ struct Int16 : WordSums {
 #ifdef WITH_VNNI
 constexpr bool kHasInt8 = true;
 
-struct Int8 : WordSums {
-  static constexpr int kBytes = 1, kZero = 128;
-
+struct Int8 : Interleaved<1, 128> {
   static INLINE void round(Floats x, uint8_t* out) {
     _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(x)));
   }

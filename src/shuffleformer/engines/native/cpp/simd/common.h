@@ -1,9 +1,9 @@
 // Each header in this folder gives the kernels the same small vocabulary:
 //
-//   Floats, kLanes   a vector, with load, store, splat, add, sub, mul, fma, min, max, abs, total and largest
-//   spread<L>        lane L of every four, copied to all four
-//   Words            a vector of 32-bit words, each holding two 16-bit or four 8-bit integers
-//   Int16, Int8      how to round floats to such integers, and how to multiply and sum them
+//   Floats, kLanes   a vector, with load, store, splat, add, sub, mul, fma, fnma (c - a b), min, max, abs, max_abs and
+//   total largest          of a vector of magnitudes; NaN if any of them is spread<L>        lane L of every four,
+//   copied to all four Words            a vector of 32-bit words, each holding two 16-bit or four 8-bit integers Int16,
+//   Int8      how to round floats to such integers, and how to multiply and sum them
 //
 // All of it has internal linkage, and kernels use no template of the standard library. Otherwise the linker could
 // hand one instruction set's copy of a function to a processor that lacks it.
@@ -31,7 +31,8 @@
 namespace shuffleformer {
 namespace {
 
-// Defaults for Int16 and Int8. One step of a product takes `kPairs` pairs of words and `kSingles` single ones.
+// Defaults for Int16 and Int8. One step of a product takes `kPairs` pairs of words and `kSingles` single ones, up to
+// four.
 //
 // A pair trades half of its multiplications for additions, which more of a core's pipes can do (Winograd, 1968):
 //
@@ -41,6 +42,10 @@ namespace {
 // so that their sums fit 16, and whatever wraps around in 32 bits on the way cancels.
 struct Unpaired {
   static constexpr int kPairs = 0, kSingles = 2;
+  // A tile is `kRows` tokens by two vectors of outputs. Unless this is zero, it can also be this many by three.
+  static constexpr int kWideRows = 0;
+  // Whether `round_words` fills a whole vector at once, each word from the same lane of neighbouring vectors.
+  static constexpr bool kInterleaves = false;
 };
 
 // How many of a row's first words are multiplied in pairs. Beside single words, they fill whole vectors.

@@ -18,10 +18,12 @@ INLINE Floats splat(float x) { return vdupq_n_f32(x); }
 INLINE Floats add(Floats a, Floats b) { return vaddq_f32(a, b); }
 INLINE Floats sub(Floats a, Floats b) { return vsubq_f32(a, b); }
 INLINE Floats mul(Floats a, Floats b) { return vmulq_f32(a, b); }
+INLINE Floats fnma(Floats a, Floats b, Floats c) { return vfmsq_f32(c, a, b); }
 INLINE Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 INLINE Floats min(Floats a, Floats b) { return vminq_f32(a, b); }
 INLINE Floats max(Floats a, Floats b) { return vmaxq_f32(a, b); }
 INLINE Floats abs(Floats a) { return vabsq_f32(a); }
+INLINE Floats max_abs(Floats a, Floats b) { return max(abs(a), abs(b)); }
 INLINE float total(Floats x) { return vaddvq_f32(x); }
 INLINE float largest(Floats x) { return vmaxvq_f32(x); }
 

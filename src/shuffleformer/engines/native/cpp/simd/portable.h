@@ -33,9 +33,15 @@ INLINE Floats max(Floats a, Floats b) { return each([&](int i) { return (a.lane[
 INLINE Floats abs(Floats a) { return each([&](int i) { return fabsf(a.lane[i]); }); }
 // clang-format on
 INLINE Floats fma(Floats a, Floats b, Floats c) { return add(mul(a, b), c); }
+INLINE Floats fnma(Floats a, Floats b, Floats c) { return sub(c, mul(a, b)); }
+INLINE Floats max_abs(Floats a, Floats b) { return max(abs(a), abs(b)); }
 INLINE void store(float* at, Floats x) { memcpy(at, x.lane, sizeof x); }
 INLINE float total(Floats x) { return (x.lane[0] + x.lane[1]) + (x.lane[2] + x.lane[3]); }
-INLINE float largest(Floats x) { return fmaxf(fmaxf(x.lane[0], x.lane[1]), fmaxf(x.lane[2], x.lane[3])); }
+
+INLINE float largest(Floats x) {
+  const float sum = total(x);
+  return sum != sum ? sum : fmaxf(fmaxf(x.lane[0], x.lane[1]), fmaxf(x.lane[2], x.lane[3]));
+}
 
 template <int Lane>
 INLINE Floats spread(Floats x) {
