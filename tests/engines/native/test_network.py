@@ -146,15 +146,15 @@ def test_a_result_depends_on_neither_the_batch_nor_the_threads(factory, precisio
         assert np.array_equal(network.run(images).logits, alone)
 
 
-@pytest.mark.parametrize("instruction_set", SETS)
-def test_int8_bears_huge_channels_that_the_weights_ignore(instruction_set):
-    """As in trained weights. Scaled by its peak alone, such a token would leave the other channels one or two bits."""
+@every_kernel
+def test_huge_channels_that_the_weights_ignore(instruction_set, precision):
+    """As in trained weights. Scaled by its peak alone, an int8 token would leave the other channels one or two bits."""
     model = create(dims=(16, 128), depths=(1, 1))
     block = model.stages[1].blocks[0]
     model.stages[1].embed.bias[:2] = torch.tensor([300.0, -300.0])
     block.norm2.weight.mul_(50)[:2] = 0.01
     images = noise(1, 32, 32)
-    network = Network(arrays(model), {}, "int8", instruction_set=instruction_set)
+    network = Network(arrays(model), {}, precision, instruction_set=instruction_set)
     level = network.run(images, levels=True).levels[1]
     assert error(level[..., 2:], model.stages(for_torch(images))[:, 2:]) < 2e-2
 
@@ -191,6 +191,15 @@ def test_the_largest_sums_do_not_overflow(instruction_set, precision):
     model.stages[0].embed.weight.fill_(1)[::2] *= -1
     network = Network(arrays(model), {}, precision, instruction_set=instruction_set)
     assert_matches(network, model, np.ones((1, 16, 16, 10), np.float32))
+
+
+def test_bf16_in_pytorch_may_run_between_calls(small):
+    """With AMX both use the tile registers, each in shapes of its own."""
+    network, images = Network(arrays(small), threads=1), noise(1, 40, 40)
+    first, ones = network.run(images).logits, torch.ones(70, 70, dtype=torch.bfloat16)
+    for _ in range(2):
+        assert (ones @ ones == 70).all()
+        assert np.array_equal(network.run(images).logits, first)
 
 
 @every_kernel
@@ -286,4 +295,5 @@ def test_wrong_options_name_the_choices(small):
 
 @every_kernel
 def test_the_peak_is_a_plausible_rate(instruction_set, precision):
-    assert 1e6 < multiply_peak(precision, instruction_set=instruction_set, threads=1, seconds=0) < 2e12
+    each_cycle = 1024 if instruction_set == "amx" else 320
+    assert 1e6 < multiply_peak(precision, instruction_set=instruction_set, threads=1, seconds=0) < each_cycle * 6e9

@@ -16,6 +16,9 @@ constexpr int kMaxDepth = 1024;
 // the odd number of cache lines spreads them over the cache's sets.
 constexpr size_t kRowBytes = 2 * kMaxDepth + 64;
 
+// A product may read this many rows past its last, and then drops their sums.
+constexpr int kSpareRows = 15;
+
 // Rows to quantise at once: enough to overlap their waits, and few enough for the first-level cache.
 constexpr int kTogether = 8;
 
@@ -43,6 +46,7 @@ struct Arithmetic {
   int bytes;      // of one integer
   int zero;       // the byte that stands for a token's zero, where the instruction wants one side unsigned
   int tile_rows;  // tokens that are multiplied at once
+  int group;      // features that are; weights are padded to that with zeros, and tokens with anything
 
   // Writes up to kTogether rows of x as integers, each maybe with a correction to its products in the next word. A step
   // is NaN if its row is not finite. For 8 bits, x is first multiplied by `balance` and rotated, in place, which also

@@ -64,7 +64,8 @@ std::vector<float> balance_of(const FloatMatrix& source, const Arithmetic& arith
 
 Matrix::Matrix(const FloatMatrix& source, const Arithmetic& arithmetic, const Lowering& lowering)
     : arithmetic_(&arithmetic), depth_(round_up(source.depth, kAlign)) {
-  const int words = depth_ * arithmetic.bytes / 4, outputs = round_up(source.outputs, kAlign);
+  const int words = round_up(depth_, arithmetic.group) * arithmetic.bytes / 4,
+            outputs = round_up(source.outputs, kAlign);
   const Kernels& kernels = lowering.kernels;
   const int width = outputs % kernels.wide_panel_width ? kernels.panel_width : kernels.wide_panel_width;
   const size_t panel_bytes = size_t(words + 3) * width * 4, panels = divide_up(outputs, width);

@@ -67,7 +67,9 @@ class Matrix {
 // Room for quantised rows.
 class RowBuffer {
  public:
-  Rows hold(size_t count) { return {values_.hold<uint8_t>(count * kRowBytes), steps_.hold<float>(count)}; }
+  Rows hold(size_t count) {
+    return {values_.hold<uint8_t>((count + kSpareRows) * kRowBytes), steps_.hold<float>(count)};
+  }
 
  private:
   Buffer values_, steps_;

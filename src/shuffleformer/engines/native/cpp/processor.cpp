@@ -17,10 +17,15 @@
 #include <sys/sysctl.h>
 #endif
 
+#ifdef HAS_amx
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
 namespace shuffleformer {
 
 // The build defines HAS_name for each of these that the compiler could make.
-extern const Kernels portable, avx2, avx_vnni, avx512, avx512_vnni, avx512_zen, neon, neon_dotprod;
+extern const Kernels portable, avx2, avx_vnni, avx512, avx512_vnni, avx512_zen, amx, neon, neon_dotprod;
 
 namespace {
 
@@ -57,6 +62,15 @@ bool has(uint32_t word, Bits... bits) {
   return ((word >> bits & 1) && ...);
 }
 
+#ifdef HAS_amx
+// Linux saves the tiles only for a process that has asked, and refuses if its signal stacks are too small for them.
+bool may_use_tiles() {
+  enum { kTile = 24, kTileInt8 = 25 };  // leaf 7, d
+  enum { kRequestPermission = 0x1023, kTileData = 18 };
+  return has(cpuid(7, 0).d, kTile, kTileInt8) && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+#endif
+
 void add_vector_kernels(std::vector<const Kernels*>& usable) {
   enum { kFma = 12, kXgetbv = 27, kAvx = 28 };                    // leaf 1, c
   enum { kAvx2 = 5, kF = 16, kDq = 17, kBw = 30, kVl = 31 };      // leaf 7, b
@@ -66,6 +80,9 @@ void add_vector_kernels(std::vector<const Kernels*>& usable) {
   Leaf features = cpuid(7, 0);
   if (!has(features.b, kAvx2) || !has(saved_registers(), kXmm, kYmm)) return;
   [[maybe_unused]] bool wide = has(features.b, kF, kDq, kBw, kVl) && has(saved_registers(), kMasks, kZmm, kZmm16);
+#ifdef HAS_amx
+  if (wide && may_use_tiles()) usable.push_back(&amx);
+#endif
 #ifdef HAS_avx512_vnni
   if (wide && has(features.c, kVnni)) usable.push_back(&avx512_vnni);
 #endif

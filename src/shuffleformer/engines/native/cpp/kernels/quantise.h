@@ -100,6 +100,9 @@ INLINE Extent measure_row(float* x, int depth, [[maybe_unused]] const float* bal
 template <class Integers>
 INLINE float step_of(const Extent& extent) {
   if constexpr (Integers::kBytes == 1) return largest(extent.peak) * (1.f / 127) + kLeastStep;
+  // The digits' sums are kept apart, so no length can overflow them.
+  if constexpr (Integers::kDigits)
+    return largest(extent.peak) * (1.f / (127 * 257)) + (kLeastStep + 0 * total(extent.squares));
   float by_length = sqrtf(total(extent.squares)) * (1 / kLength);
   float by_peak = largest(extent.peak) * (1.f / (Integers::kPairs ? 16383 : 32767));
   return (by_peak > by_length ? by_peak : by_length) + (kLeastStep + 0 * by_length);
@@ -113,7 +116,12 @@ void quantise(float* x, size_t stride, int count, int depth, const float* balanc
   for (int row = 0; row < count; row++) extents[row] = measure_row<Integers>(x + row * stride, depth, balance);
   for (int row = 0; row < count; row++) inverses[row] = 1 / (out.steps[row] = step_of<Integers>(extents[row]));
   for (int row = 0; row < count; row++) {
-    round_row<Integers>(x + row * stride, depth, splat(inverses[row]), out.values + row * kRowBytes);
+    uint8_t* values = out.values + row * kRowBytes;
+    if constexpr (Integers::kDigits) {
+      Integers::round_digits(x + row * stride, depth, splat(inverses[row]), values);
+    } else {
+      round_row<Integers>(x + row * stride, depth, splat(inverses[row]), values);
+    }
   }
 }
 

@@ -3,10 +3,15 @@
 
 #include "gelu.h"
 #include "mix.h"
-#include "multiply.h"
 #include "pointwise.h"
 #include "quantise.h"
 #include "winograd.h"
+
+#ifdef FOR_AMX
+#include "multiply_amx.h"
+#else
+#include "multiply.h"
+#endif
 
 #define QUOTED(name) #name
 #define TEXT_OF(name) QUOTED(name)
@@ -15,7 +20,7 @@ namespace shuffleformer {
 namespace {
 
 template <class Integers>
-constexpr Arithmetic kArithmetic = {Integers::kBytes,   Integers::kZero,    Integers::kRows,
+constexpr Arithmetic kArithmetic = {Integers::kBytes,   Integers::kZero,    Integers::kRows,   Integers::kGroup,
                                     quantise<Integers>, multiply<Integers>, exercise<Integers>};
 
 }  // namespace

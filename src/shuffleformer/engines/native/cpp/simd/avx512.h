@@ -1,4 +1,5 @@
-// AVX-512 F, BW, DQ and VL. WITH_VNNI adds its dot products, and FOR_ZEN leaves Int16 to avx512_zen.h.
+// AVX-512 F, BW, DQ and VL. WITH_VNNI adds its dot products, FOR_ZEN leaves Int16 to avx512_zen.h, and FOR_AMX
+// leaves both precisions to amx.h.
 #pragma once
 
 // GCC 12 takes the intrinsics' own undefined vectors for mistakes.
@@ -81,7 +82,7 @@ struct Interleaved : WordSums {
   static constexpr bool kInterleaves = true;
 
   // Adding 1.5 × 2²³ rounds a float into its own lowest bits, from where one instruction moves it into its word.
-  static INLINE void round_words(const float* x, Floats inverse, uint8_t* out) {
+  static INLINE Words words_of(const float* x, Floats inverse) {
     auto rounded = [&](int i) {
       return _mm512_castps_si512(fma(load(x + i * kLanes), inverse, splat((3 << 22) + Zero)));
     };
@@ -92,11 +93,15 @@ struct Interleaved : WordSums {
       next = rounded(2), words = _mm512_mask_alignr_epi8(words, kFirst << 2, next, next, 14);
       next = rounded(3), words = _mm512_mask_alignr_epi8(words, kFirst << 3, next, next, 13);
     }
-    _mm512_storeu_si512(out, words);
+    return words;
+  }
+
+  static INLINE void round_words(const float* x, Floats inverse, uint8_t* out) {
+    _mm512_storeu_si512(out, words_of(x, inverse));
   }
 };
 
-#ifndef FOR_ZEN
+#if !defined(FOR_ZEN) && !defined(FOR_AMX)
 struct Int16 : Interleaved<2, 0> {
   static INLINE void round(Floats x, uint8_t* out) {
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(out), _mm512_cvtepi32_epi16(_mm512_cvtps_epi32(x)));
@@ -133,7 +138,7 @@ struct Int8 : Interleaved<1, 128> {
 #endif
   }
 };
-#else
+#elif !defined(FOR_AMX)
 constexpr bool kHasInt8 = false;
 using Int8 = Int16;
 #endif

@@ -1,9 +1,11 @@
 // Each header in this folder gives the kernels the same small vocabulary:
 //
-//   Floats, kLanes   a vector, with load, store, splat, add, sub, mul, fma, fnma (c - a b), min, max, abs, max_abs and
-//   total largest          of a vector of magnitudes; NaN if any of them is spread<L>        lane L of every four,
-//   copied to all four Words            a vector of 32-bit words, each holding two 16-bit or four 8-bit integers Int16,
-//   Int8      how to round floats to such integers, and how to multiply and sum them
+//   Floats, kLanes   a vector, with load, store, splat, add, sub, mul, fma, min, max, abs, max_abs and total
+//   fnma(a, b, c)    c - a b
+//   largest          of a vector of magnitudes; NaN if any of them is
+//   spread<L>        lane L of every four, copied to all four
+//   Words            a vector of 32-bit words, each holding two 16-bit or four 8-bit integers
+//   Int16, Int8      how to round floats to such integers, and how to multiply and sum them
 //
 // All of it has internal linkage, and kernels use no template of the standard library. Otherwise the linker could
 // hand one instruction set's copy of a function to a processor that lacks it.
@@ -46,6 +48,9 @@ struct Unpaired {
   static constexpr int kWideRows = 0;
   // Whether `round_words` fills a whole vector at once, each word from the same lane of neighbouring vectors.
   static constexpr bool kInterleaves = false;
+  // Whether 16 bits are multiplied as two bytes, which `round_digits` writes.
+  static constexpr bool kDigits = false;
+  static constexpr int kGroup = kAlign;  // features that are multiplied at once
 };
 
 // How many of a row's first words are multiplied in pairs. Beside single words, they fill whole vectors.
