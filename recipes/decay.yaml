@@ -1,4 +1,4 @@
-# Lowers the rate of a long.yaml run to zero. The packaged weights had 750 steps of each.
+# Lowers the rate of a long.yaml run to zero.
 image_size: 112
 steps: 750
 eval_every: 250

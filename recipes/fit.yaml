@@ -1,4 +1,4 @@
-# The first of the four runs that made the packaged weights. docs/pretraining.md has the commands.
+# The first of the runs that made the packaged weights. docs/pretraining.md has the commands.
 donor: hf-hub:microsoft/swin-tiny-patch4-window7-224
 image_size: 112
 crop_area: 0.25
