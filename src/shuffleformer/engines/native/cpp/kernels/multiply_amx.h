@@ -6,7 +6,9 @@
 namespace shuffleformer {
 namespace {
 
-constexpr int kTileRows = 16, kTileBytes = 64, kPanelWidth = 2 * kLanes;
+constexpr int kTileRows = TileBytes::kRows, kTileBytes = TileBytes::kGroup, kPanelWidth = 2 * kLanes;
+static_assert(kTileRows - 1 <= kSpareRows, "a tile is loaded whole, even for one token");
+
 constexpr int kWordBytes = 4 * kPanelWidth;          // what a panel holds for each word of a token
 constexpr int kGroupBytes = kTileRows * kWordBytes;  // and for each group
 
@@ -79,8 +81,8 @@ struct Finished {
   }
 };
 
-// Two digits take three products: high by high, and each high by the other's low. Low by low is no larger than what
-// rounding loses.
+// Two digits take three products: high by high, and each high by the other's low. Low by low is left out, which
+// costs about as much as rounding does.
 template <class Integers>
 void multiply(Rows rows, int count, Panels weights, float* out, size_t out_stride, bool add) {
   constexpr int kBytes = Integers::kBytes;
