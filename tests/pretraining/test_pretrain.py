@@ -71,6 +71,13 @@ def test_a_constant_rate_stays(place, tmp_path):
     assert [line["lr"] for line in history(tmp_path)] == [0.02, 0.02]
 
 
+@pytest.mark.parametrize("setting", [{"mixup": 0.5}, {"rand_augment": "rand-m7"}], ids=min)
+def test_augmentation_changes_the_distillation_but_not_the_fit(place, tmp_path, setting):
+    pretrain(place, tmp_path, **setting)
+    assert same_tensors(weights(tmp_path / "fitted"), weights(place / "run/fitted"))
+    assert not same_tensors(weights(tmp_path / "last"), weights(place / "run/last"))
+
+
 def test_a_stopped_run_resumes_exactly_and_without_a_second_fit(place, tmp_path, monkeypatch):
     update = Learner.update
 
@@ -123,6 +130,7 @@ def test_the_command_takes_a_file_and_flags(place, tmp_path, cli):
         ({"data": "absent"}, "does not exist"),
         ({"step": 3}, "no setting 'step'. Did you mean 'steps'"),
         ({"fit_views": 0}, "--fit-views cannot be 0"),
+        ({"rand_augment": "strong"}, "--rand-augment 'strong' is not like"),
         ({"model": "shuffleformer_minute"}, r"cannot inherit from a donor of depths \(1, 1, 2, 1\)"),
     ],
 )

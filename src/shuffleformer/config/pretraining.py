@@ -44,6 +44,10 @@ class PretrainConfig(BaseModel):
     """One side, or height and width."""
     crop_area: Annotated[float, Field(gt=0, le=1)] = 0.25
     """The least share of a photo that a random crop covers."""
+    rand_augment: str | None = None
+    """A timm RandAugment policy for the distillation's views, such as rand-m7-mstd0.5-inc1."""
+    mixup: Amount = 0
+    """Mixup's alpha for those views; 0 is off. Both are for runs that pass over their photos many times."""
     frozen_stages: Annotated[int, Field(ge=0, le=3)] = 2
     """Leave this many early stages as they were fitted. That saves time, and suits a short distillation."""
     lr: Annotated[float, Field(gt=0)] = 0.004

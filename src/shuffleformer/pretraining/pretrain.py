@@ -170,7 +170,7 @@ def _fit(task: Training, donor: Donor, views: int, folder: Path, hardware: Hardw
 
 
 def _views(task: Training, count: int, hardware: Hardware, workers: int) -> Iterator[Tensor]:
-    config = task.config.replacing(batch_size=CHUNK, teacher_size=None)
+    config = task.config.replacing(batch_size=CHUNK, teacher_size=None, rand_augment=None, mixup=0)
     task, first = ClassifierTraining(config, task.data, task.spec), FIT_EPOCH * config.steps_per_epoch(len(task))
     for batch in feed(task, hardware, workers, range(first, first + count)):
         if batch.keys:
