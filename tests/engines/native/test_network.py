@@ -193,6 +193,29 @@ def test_the_largest_sums_do_not_overflow(instruction_set, precision):
     assert_matches(network, model, np.ones((1, 16, 16, 10), np.float32))
 
 
+@pytest.mark.parametrize("instruction_set", SETS)
+@pytest.mark.parametrize("kernel_size", [1, 3, 5, 13])
+def test_the_mixers_largest_sums_do_not_overflow(instruction_set, kernel_size):
+    """With no gain, the norm's shift puts every input at its peak, and all taps of an output have one sign."""
+    model = create(dims=(16, 32), depths=(1, 1), kernel_size=kernel_size, num_classes=21)
+    for block in (stage.blocks[0] for stage in model.stages):
+        block.norm1.weight.zero_()
+        block.norm1.bias.copy_(torch.linspace(1, 9, len(block.norm1.bias)))
+        block.mixer.weight.abs_()[::2] *= -1
+    assert_matches(Network(arrays(model), instruction_set=instruction_set), model, noise(1, 72, 72))
+
+
+@pytest.mark.parametrize("instruction_set", SETS)
+def test_the_mixer_takes_gains_of_any_size_and_a_token_of_one_channel(instruction_set):
+    """Such a token is normalised to the root of the width, which is the most that there can be."""
+    model = create(dims=(16, 1024), depths=(1, 1), num_classes=21)
+    block = model.stages[1].blocks[0]
+    model.stages[1].embed.bias[0] = 1000
+    block.norm1.weight.mul_(torch.logspace(3, -6, 1024))[-4:] = 0
+    block.norm1.bias[-4:] = 0
+    assert_matches(Network(arrays(model), instruction_set=instruction_set), model, noise(1, 32, 32))
+
+
 def test_bf16_in_pytorch_may_run_between_calls(small):
     """With AMX both use the tile registers, each in shapes of its own."""
     network, images = Network(arrays(small), threads=1), noise(1, 40, 40)

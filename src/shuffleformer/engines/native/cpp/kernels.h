@@ -58,10 +58,11 @@ struct Arithmetic {
   double (*exercise)(int rounds);
 };
 
-// A shuffle mixer for alpha = 2. `weights` is (width / kAlign, size², kAlign).
+// A shuffle mixer for alpha = 2, in 16 bits. Four channels of a token are a cell of 2×2 places in the shuffled map, and
+// a word is one row of a cell. For every kAlign channels, `bytes` has each one's word for each cell in each row of the
+// kernel; then each one's float scale, float bias, and the int32 that its sum starts from.
 struct Taps {
-  const float* weights;
-  const float* bias;
+  const uint8_t* bytes;
   int size;
 };
 
@@ -74,9 +75,11 @@ struct Kernels {
 
   // Layer norm of `count` tokens. Without `gain` and `shift` it has no affine part.
   void (*normalise)(const float* x, int count, int width, const float* gain, const float* shift, float* out);
-  // Adds the mixer's output to `count` tokens of one row. For each normalised row that the kernel reaches, `window`
+  // The same, rounded to the mixer's cells, which take as many bytes as the floats.
+  void (*normalise_to_cells)(const float* x, int count, int width, const float* gain, const float* shift, uint8_t* out);
+  // Adds the mixer's output to `count` tokens of one row. For each row of cells that the kernel reaches, `window`
   // has the leftmost token that the first of them needs.
-  void (*mix)(const Taps& taps, const float* const* window, int width, int count, float* stream);
+  void (*mix)(const Taps& taps, const uint8_t* const* window, int width, int count, float* stream);
   void (*gelu)(const float* x, int count, float* out);
   void (*relu)(float* x, int count);
   // out = a + share × (b - a), or adds that to `out`. Any count is allowed.

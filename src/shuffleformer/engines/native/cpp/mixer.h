@@ -4,7 +4,8 @@
 // only the few normalised rows around its place. Rows that two bands need are normalised before either changes them.
 #pragma once
 
-#include "norm.h"
+#include "map.h"
+#include "matrix.h"
 
 namespace shuffleformer {
 
@@ -16,13 +17,13 @@ class Mixer {
   class Edges {
    public:
     Edges(const Mixer& mixer, const Map& stream, const std::vector<size_t>& starts, Team team);
-    const float* find(size_t row) const;  // null if it is not one of them
-    const float* zeros() const { return values_ + rows_.size() * row_size_; }
+    const uint8_t* find(size_t row) const;  // null if it is not one of them
+    const uint8_t* zeros() const { return values_ + rows_.size() * row_size_; }
 
    private:
     std::vector<size_t> rows_;
     size_t row_size_;
-    float* values_;
+    uint8_t* values_;
   };
 
   // One thread's way down a band. Each call of `mix` goes on where the last one ended.
@@ -32,24 +33,25 @@ class Mixer {
     void mix(size_t first, int count);
 
    private:
-    float* slot(size_t row) const { return ring_ + row % window_.size() * mixer_.padded_size(stream_); }
+    uint8_t* slot(size_t row) const { return ring_ + row % window_.size() * mixer_.padded_size(stream_); }
 
     const Mixer& mixer_;
     const Map& stream_;
     const Edges& edges_;
     size_t next_row_;
-    float* ring_;
-    std::vector<const float*> window_;
+    uint8_t* ring_;
+    std::vector<const uint8_t*> window_;
   };
 
  private:
   // A normalised row has as many zero tokens at each end as the kernel reaches.
-  size_t padded_size(const Map& stream) const { return size_t(stream.width + 2 * reach_) * stream.channels; }
-  void normalise_row(const Map& stream, size_t row, float* padded) const;
+  size_t padded_size(const Map& stream) const { return size_t(stream.width + 2 * reach_) * token_bytes(); }
+  size_t token_bytes() const { return 4 * gain_.size(); }
+  void normalise_row(const Map& stream, size_t row, uint8_t* padded) const;
 
   const Kernels* kernels_;
-  Norm norm_;
-  int reach_;  // in tokens
+  std::vector<float> gain_, shift_;  // the norm's, in each channel's steps
+  int reach_;                        // in tokens
   Taps taps_;
 };
 

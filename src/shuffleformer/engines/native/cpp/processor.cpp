@@ -81,7 +81,7 @@ void add_vector_kernels(std::vector<const Kernels*>& usable) {
   if (!has(features.b, kAvx2) || !has(saved_registers(), kXmm, kYmm)) return;
   [[maybe_unused]] bool wide = has(features.b, kF, kDq, kBw, kVl) && has(saved_registers(), kMasks, kZmm, kZmm16);
 #ifdef HAS_amx
-  if (wide && may_use_tiles()) usable.push_back(&amx);
+  if (wide && has(features.c, kVnni) && may_use_tiles()) usable.push_back(&amx);
 #endif
 #ifdef HAS_avx512_vnni
   if (wide && has(features.c, kVnni)) usable.push_back(&avx512_vnni);

@@ -6,11 +6,15 @@ namespace {
 
 constexpr float kEpsilon = 1e-5f;
 
+INLINE void put(float* out, Floats x) { store(out, x); }
+INLINE void put(uint8_t* out, Floats x) { store_cells(out, x); }
+
 // Each step waits for the sum before it, so several tokens go together.
-template <int Tokens>
-void normalise(const float* x, int count, int width, const float* gain, const float* shift, float* out) {
+template <int Tokens, class Out>
+void normalise(const float* x, int count, int width, const float* gain, const float* shift, Out* out) {
+  constexpr int kEach = sizeof(float) / sizeof(Out);
   const float share = 1 / float(width);
-  for (; count >= Tokens; count -= Tokens, x += Tokens * width, out += Tokens * width) {
+  for (; count >= Tokens; count -= Tokens, x += Tokens * width, out += Tokens * width * kEach) {
     // Both sums are taken around a token's first value. That is within √width deviations of its mean, so little
     // cancels.
     Floats origins[Tokens], sums[Tokens], squares[Tokens];
@@ -36,7 +40,7 @@ void normalise(const float* x, int count, int width, const float* gain, const fl
       UNROLL
       for (int token = 0; token < Tokens; token++) {
         Floats normed = fma(load(x + token * width + i), inverses[token], offsets[token]);
-        store(out + token * width + i, gain ? fma(normed, gains, shifts) : normed);
+        put(out + (token * width + i) * kEach, gain ? fma(normed, gains, shifts) : normed);
       }
     }
   }

@@ -1,6 +1,7 @@
 // AVX-512 with Intel's tile registers, which multiply signed bytes. kernels/multiply_amx.h has their products.
 #pragma once
 
+#define WITH_VNNI
 #define FOR_AMX
 #include "avx512.h"
 

@@ -39,11 +39,6 @@ INLINE float largest(Floats x) {
   return _mm_cvtss_f32(_mm_castsi128_ps(_mm_max_epu32(half, _mm_srli_epi64(half, 32))));
 }
 
-template <int Lane>
-INLINE Floats spread(Floats x) {
-  return _mm256_castsi256_ps(_mm256_shuffle_epi32(_mm256_castps_si256(x), Lane * 0x55));
-}
-
 INLINE void prefetch(uintptr_t address) { _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T1); }
 INLINE Words load_words(const uint8_t* at) { return _mm256_loadu_si256(reinterpret_cast<const Words*>(at)); }
 INLINE Words splat_word(const uint8_t* at) { return _mm256_set1_epi32(read_word(at)); }
@@ -51,6 +46,18 @@ INLINE Words splat_word(const uint8_t* at) { return _mm256_set1_epi32(read_word(
 INLINE __m128i round_to_shorts(Floats x) {
   Words whole = _mm256_cvtps_epi32(x);
   return _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
+}
+
+INLINE void store_cells(uint8_t* at, Floats x) {
+  const Words whole = _mm256_cvtps_epi32(x);
+  _mm256_storeu_si256(reinterpret_cast<Words*>(at), _mm256_packs_epi32(whole, whole));
+}
+
+// These two shuffles are part of the load.
+template <int Half>
+INLINE Words load_cells(const uint8_t* at) {
+  const Floats words = _mm256_loadu_ps(reinterpret_cast<const float*>(at));
+  return _mm256_castps_si256(Half ? _mm256_movehdup_ps(words) : _mm256_moveldup_ps(words));
 }
 
 struct WordSums : Unpaired {
@@ -68,22 +75,29 @@ struct WordSums : Unpaired {
 #define VNNI(name) _mm256_##name##_avx_epi32
 #endif
 
+struct Shorts : WordSums {
+  static INLINE void dot(Sums& sums, Words tokens, Words weights) {
+#if defined(WITH_VNNI) && defined(SUMS_IN_ASSEMBLY)
+    asm volatile(VNNI_ENCODING "vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(tokens), "x"(weights));
+#elif defined(WITH_VNNI)
+    sums = VNNI(dpwssd)(sums, tokens, weights);
+#elif defined(SUMS_IN_ASSEMBLY)
+    Words product;
+    asm volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sums), "=&x"(product) : "x"(tokens), "x"(weights));
+#else
+    sums = _mm256_add_epi32(sums, _mm256_madd_epi16(tokens, weights));
+#endif
+  }
+};
+
 #ifdef WITH_VNNI
 constexpr bool kHasInt8 = true;
 
-struct Int16 : WordSums {
+struct Int16 : Shorts {
   static constexpr int kBytes = 2, kZero = 0, kRows = 6;
 
   static INLINE void round(Floats x, uint8_t* out) {
     _mm_storeu_si128(reinterpret_cast<__m128i*>(out), round_to_shorts(x));
-  }
-
-  static INLINE void dot(Sums& sums, Words tokens, Words weights) {
-#ifdef SUMS_IN_ASSEMBLY
-    asm volatile(VNNI_ENCODING "vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(tokens), "x"(weights));
-#else
-    sums = VNNI(dpwssd)(sums, tokens, weights);
-#endif
   }
 };
 
@@ -107,7 +121,7 @@ struct Int8 : WordSums {
 constexpr bool kHasInt8 = false;
 
 // A pair takes as many instructions as its two words would, but only one of the four needs a pipe that multiplies.
-struct Int16 : WordSums {
+struct Int16 : Shorts {
   static constexpr int kPairs = 1, kSingles = 0;
   static constexpr int kBytes = 2, kZero = 0, kRows = 4;
 

@@ -42,11 +42,6 @@ INLINE float largest(Floats x) {
   return _mm_cvtss_f32(_mm_castsi128_ps(_mm_cvtsi32_si128(int(bits))));
 }
 
-template <int Lane>
-INLINE Floats spread(Floats x) {
-  return _mm512_permute_ps(x, Lane * 0x55);
-}
-
 // 32 floats, looked up by the lowest bits of each lane.
 #define HAS_LOOKUP
 struct Table {
@@ -64,6 +59,18 @@ INLINE void prefetch(uintptr_t address) { _mm_prefetch(reinterpret_cast<const ch
 INLINE Words load_words(const uint8_t* at) { return _mm512_loadu_si512(at); }
 INLINE Words splat_word(const uint8_t* at) { return _mm512_set1_epi32(read_word(at)); }
 
+INLINE void store_cells(uint8_t* at, Floats x) {
+  const Words whole = _mm512_cvtps_epi32(x);
+  _mm512_storeu_si512(at, _mm512_packs_epi32(whole, whole));
+}
+
+// These two shuffles are part of the load.
+template <int Half>
+INLINE Words load_cells(const uint8_t* at) {
+  const Floats words = _mm512_loadu_ps(at);
+  return _mm512_castps_si512(Half ? _mm512_movehdup_ps(words) : _mm512_moveldup_ps(words));
+}
+
 struct WordSums : Unpaired {
 #ifdef FOR_ZEN
   static constexpr int kRows = 7;  // it multiplies one vector a cycle, so a low tile's extra loads cost nothing
@@ -75,9 +82,24 @@ struct WordSums : Unpaired {
   static INLINE Floats finish(Sums sums) { return _mm512_cvtepi32_ps(sums); }
 };
 
+struct Shorts : WordSums {
+  static INLINE void dot(Sums& sums, Words tokens, Words weights) {
+#if defined(WITH_VNNI) && defined(SUMS_IN_ASSEMBLY)
+    asm volatile("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(tokens), "v"(weights));
+#elif defined(WITH_VNNI)
+    sums = _mm512_dpwssd_epi32(sums, tokens, weights);
+#elif defined(SUMS_IN_ASSEMBLY)
+    Words product;
+    asm volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sums), "=&v"(product) : "v"(tokens), "v"(weights));
+#else
+    sums = _mm512_add_epi32(sums, _mm512_madd_epi16(tokens, weights));
+#endif
+  }
+};
+
 // Integers that are rounded a whole vector of words at a time.
 template <int Bytes, int Zero>
-struct Interleaved : WordSums {
+struct Interleaved : Shorts {
   static constexpr int kBytes = Bytes, kZero = Zero;
   static constexpr bool kInterleaves = true;
 
@@ -106,23 +128,10 @@ struct Int16 : Interleaved<2, 0> {
   static INLINE void round(Floats x, uint8_t* out) {
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(out), _mm512_cvtepi32_epi16(_mm512_cvtps_epi32(x)));
   }
-
-  static INLINE void dot(Sums& sums, Words tokens, Words weights) {
-#if defined(WITH_VNNI) && defined(SUMS_IN_ASSEMBLY)
-    asm volatile("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(tokens), "v"(weights));
-#elif defined(WITH_VNNI)
-    sums = _mm512_dpwssd_epi32(sums, tokens, weights);
-#elif defined(SUMS_IN_ASSEMBLY)
-    Words product;
-    asm volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sums), "=&v"(product) : "v"(tokens), "v"(weights));
-#else
-    sums = _mm512_add_epi32(sums, _mm512_madd_epi16(tokens, weights));
-#endif
-  }
 };
 #endif
 
-#ifdef WITH_VNNI
+#if defined(WITH_VNNI) && !defined(FOR_AMX)
 constexpr bool kHasInt8 = true;
 
 struct Int8 : Interleaved<1, 128> {

@@ -9,7 +9,7 @@
 namespace shuffleformer {
 namespace {
 
-struct Int16 : WordSums {
+struct Int16 : Shorts {
   static constexpr int kPairs = 1, kSingles = 1;
   static constexpr int kBytes = 2, kZero = 0;
 
@@ -29,14 +29,6 @@ struct Int16 : WordSums {
     __m128i quarter = _mm_add_epi32(_mm256_castsi256_si128(half), _mm256_extracti128_si256(half, 1));
     quarter = _mm_add_epi32(quarter, _mm_unpackhi_epi64(quarter, quarter));
     return _mm_cvtsi128_si32(_mm_sub_epi32(_mm_setzero_si128(), quarter));
-  }
-
-  static INLINE void dot(Sums& sums, Words tokens, Words weights) {
-#ifdef SUMS_IN_ASSEMBLY
-    asm volatile("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(tokens), "v"(weights));
-#else
-    sums = _mm512_dpwssd_epi32(sums, tokens, weights);
-#endif
   }
 
   // Two words of one token, by a panel's left and right vectors for the first word, then for the second.

@@ -3,8 +3,10 @@
 //   Floats, kLanes   a vector, with load, store, splat, add, sub, mul, fma, min, max, abs, max_abs and total
 //   fnma(a, b, c)    c - a b
 //   largest          of a vector of magnitudes; NaN if any of them is
-//   spread<L>        lane L of every four, copied to all four
 //   Words            a vector of 32-bit words, each holding two 16-bit or four 8-bit integers
+//   Shorts           plain products of 16-bit integers, for the mixer
+//   store_cells      rounds every four floats to two words of them, and writes those twice
+//   load_cells<H>    word H of every such two, in all four places
 //   Int16, Int8      how to round floats to such integers, and how to multiply and sum them
 //
 // All of it has internal linkage, and kernels use no template of the standard library. Otherwise the linker could
@@ -66,6 +68,14 @@ INLINE void settle([[maybe_unused]] Sums& sums) {
 #if defined(SUMS_IN_ASSEMBLY) && defined(__AVX2__)
   if constexpr (sizeof sums >= 32) asm volatile("" : "+v"(sums));
 #endif
+}
+
+// The same address, but the compiler reads it again.
+INLINE const uint8_t* unrecognised(const uint8_t* at) {
+#if defined(__GNUC__) || defined(__clang__)
+  asm volatile("" : "+r"(at));
+#endif
+  return at;
 }
 
 INLINE int32_t read_word(const uint8_t* at) {

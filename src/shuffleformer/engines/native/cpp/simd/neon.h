@@ -27,11 +27,6 @@ INLINE Floats max_abs(Floats a, Floats b) { return max(abs(a), abs(b)); }
 INLINE float total(Floats x) { return vaddvq_f32(x); }
 INLINE float largest(Floats x) { return vmaxvq_f32(x); }
 
-template <int Lane>
-INLINE Floats spread(Floats x) {
-  return vdupq_laneq_f32(x, Lane);
-}
-
 INLINE void prefetch([[maybe_unused]] uintptr_t address) {
 #if defined(__GNUC__) || defined(__clang__)
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
@@ -41,6 +36,16 @@ INLINE void prefetch([[maybe_unused]] uintptr_t address) {
 INLINE Words load_words(const uint8_t* at) { return vreinterpretq_s32_u8(vld1q_u8(at)); }
 INLINE Words splat_word(const uint8_t* at) { return vdupq_n_s32(read_word(at)); }
 INLINE int16x4_t round_to_shorts(Floats x) { return vqmovn_s32(vcvtnq_s32_f32(x)); }
+
+INLINE void store_cells(uint8_t* at, Floats x) {
+  const int16x4_t shorts = round_to_shorts(x);
+  vst1q_u8(at, vreinterpretq_u8_s16(vcombine_s16(shorts, shorts)));
+}
+
+template <int Half>
+INLINE Words load_cells(const uint8_t* at) {
+  return splat_word(at + 4 * Half);
+}
 
 struct Int16 : Unpaired {
   static constexpr int kBytes = 2, kZero = 0, kRows = 6;
@@ -64,6 +69,8 @@ struct Int16 : Unpaired {
 
   static INLINE Floats finish(Sums sums) { return vcvtq_f32_s32(vpaddq_s32(sums.low, sums.high)); }
 };
+
+using Shorts = Int16;
 
 #ifdef WITH_DOTPROD
 constexpr bool kHasInt8 = true;

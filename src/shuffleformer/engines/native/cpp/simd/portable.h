@@ -43,11 +43,6 @@ INLINE float largest(Floats x) {
   return sum != sum ? sum : fmaxf(fmaxf(x.lane[0], x.lane[1]), fmaxf(x.lane[2], x.lane[3]));
 }
 
-template <int Lane>
-INLINE Floats spread(Floats x) {
-  return splat(x.lane[Lane]);
-}
-
 INLINE void prefetch(uintptr_t) {}
 
 INLINE Words load_words(const uint8_t* at) {
@@ -97,6 +92,14 @@ struct Plain : Unpaired {
 
 using Int16 = Plain<int16_t>;
 using Int8 = Plain<int8_t>;
+using Shorts = Int16;
+
+INLINE void store_cells(uint8_t* at, Floats x) { Int16::round(x, at), Int16::round(x, at + 8); }
+
+template <int Half>
+INLINE Words load_cells(const uint8_t* at) {
+  return splat_word(at + 4 * Half);
+}
 
 }  // namespace
 }  // namespace shuffleformer
