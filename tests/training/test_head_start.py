@@ -13,7 +13,6 @@ from shuffleformer.store.reference import ModelRef
 from shuffleformer.store.saved import find_saved
 from shuffleformer.training import assembly, head_start, initial_weights
 from shuffleformer.training.plan import apply_recipe
-from shuffleformer.training.request import Request
 from shuffleformer.training.step.learner import Learner
 
 MACHINE = {"device": "cpu", "precision": "fp32", "workers": 0}
@@ -84,13 +83,28 @@ def test_best_is_never_worse_than_the_head_and_patience_ends_the_run(renamed, tu
 
 def test_each_layer_moves_at_its_own_rate(renamed, tuning, stripe_classifier, tmp_path):
     rates = {"lr": 1e-3, "layer_decay": 0.5, "backbone_rate": 0.8, "warmup_epochs": 0, "weight_decay": 0}
-    shuffleformer.train(renamed, tmp_path, **tuning, **rates, steps=1, drop_path=0)
+    shuffleformer.train(renamed, tmp_path, **tuning, **rates, steps=1, drop_path=0, keep_start=0)
     old, new = weights(stripe_classifier / "best"), weights(tmp_path / "last")
     layers = ["stages.3.blocks.0.mlp.fc1.bias", "stages.3.embed.bias", "stages.2.blocks.0.mlp.fc1.bias"]
     # AdamW's first step is the rate itself. An embedding and its first block are one layer.
     assert [(new[name] - old[name]).abs().max().item() for name in layers] == pytest.approx(
         [8e-4, 8e-4, 4e-4], rel=0.01
     )
+
+
+def test_the_start_keeps_its_share_of_what_is_saved(renamed, tuning, stripe_classifier, tmp_path, monkeypatch):
+    name, update, visited = "stages.3.embed.bias", Learner.update, []
+
+    def watched(learner, *arguments):
+        loss = update(learner, *arguments)
+        visited.append(learner.objective.network.get_parameter(name).detach().clone())
+        return loss
+
+    monkeypatch.setattr(Learner, "update", watched)
+    shuffleformer.train(renamed, tmp_path, **tuning, steps=2, lr=0.01, warmup_epochs=0, keep_start=0.25)
+    start = weights(stripe_classifier / "best")[name]
+    assert (visited[0] - start).abs().max() > 1e-3
+    torch.testing.assert_close(weights(tmp_path / "last")[name], start / 4 + visited[0] / 4 + visited[1] / 2)
 
 
 def test_known_classes_keep_their_rows(trained, tmp_path, capsys):
@@ -117,9 +131,9 @@ def test_timms_models_are_tuned_head_first_under_their_own_statistics(data, tmp_
     assert not any("running" in name for name in changed(tmp_path / "a/best", tmp_path / "b/last"))
 
 
-@pytest.mark.parametrize("taught", [False, True])
-def test_it_resumes_bit_for_bit(renamed, tuning, trained, tmp_path, monkeypatch, taught):
-    settings, update = tuning | {"steps": 4, "ema": 0.9} | ({"teacher": trained} if taught else {}), Learner.update
+@pytest.mark.parametrize(("taught", "ema"), [(False, None), (True, None), (True, 0.9)])
+def test_it_resumes_bit_for_bit(renamed, tuning, trained, tmp_path, monkeypatch, taught, ema):
+    settings, update = tuning | {"steps": 4, "ema": ema} | ({"teacher": trained} if taught else {}), Learner.update
     shuffleformer.train(renamed, tmp_path / "whole", **settings)
     with monkeypatch.context() as patch:
         patch.setattr(Learner, "update", lambda *a: signal.raise_signal(signal.SIGTERM) or update(*a))
@@ -177,13 +191,14 @@ def test_without_the_hub_the_default_says_so_and_trains_from_scratch(pretrained,
 
 def test_a_config_stored_before_these_settings_means_what_it_did(tuning, renamed, tmp_path):
     shuffleformer.train(renamed, tmp_path / "a", **tuning, steps=1)
-    old = {
-        k: v for k, v in settings_of(tmp_path / "a").items() if k not in ("fit_head", "layer_decay", "backbone_rate")
-    }
+    added = ("fit_head", "keep_start", "layer_decay", "backbone_rate")
+    old = {name: value for name, value in settings_of(tmp_path / "a").items() if name not in added}
     (tmp_path / "old.yaml").write_text(yaml.safe_dump(old))
     shuffleformer.train(out=tmp_path / "b", config=tmp_path / "old.yaml")
     assert [[line["step"] for line in history(tmp_path / run)] for run in "ab"] == [[0, 1], [1]]
     assert settings_of(tmp_path / "b")["layer_decay"] == 1
+    shuffleformer.train(out=tmp_path / "c", config=tmp_path / "old.yaml", fit_head=True)
+    assert [settings_of(tmp_path / run)["keep_start"] for run in "abc"] == [0.3, 0, 0]
 
 
 @pytest.mark.parametrize(
@@ -191,6 +206,7 @@ def test_a_config_stored_before_these_settings_means_what_it_did(tuning, renamed
     [
         ({"from_scratch": True, "model": "resnet18.a1_in1k"}, "--from-scratch contradicts"),
         ({"freeze": True, "model": QUICK["model"]}, "--freeze needs labels and trained weights"),
+        ({"ema": 0.9, "keep_start": 0.3}, "--ema or --keep-start, not both"),
     ],
 )
 def test_contradictions_are_refused(data, tmp_path, settings, message):
@@ -198,10 +214,30 @@ def test_contradictions_are_refused(data, tmp_path, settings, message):
         shuffleformer.train(data, tmp_path / "run", **settings)
 
 
+def tuned(images, settings, **situation):
+    return apply_recipe(TrainConfig(**settings), Situation(images, 224, True, trained_size=(9, 9), **situation))
+
+
 @pytest.mark.parametrize(
-    ("images", "settings", "expected"),
-    [(500, {}, (1e-4, 0)), (501, {}, (3e-4, 0.1)), (500, {"fit_head": False}, (3e-4, 0.1)), (9, {"lr": 1}, (1, 0))],
+    ("images", "inherited", "settings", "expected"),
+    [
+        (2000, False, {}, (0.3, 7e-4, 0)),
+        (2001, False, {}, (0, 3e-4, 0.1)),
+        (200, True, {}, (0.3, 1e-4, 0.1)),
+        (2001, True, {}, (0, 1e-4, 0.1)),
+        (200, False, {"fit_head": False}, (0, 3e-4, 0.1)),
+        (200, False, {"keep_start": 0}, (0, 3e-4, 0.1)),
+        (200, False, {"ema": 0.9}, (0, 3e-4, 0.1)),
+        (9, False, {"lr": 1}, (0.3, 1, 0)),
+    ],
 )
-def test_few_photos_go_on_from_the_head_more_gently(images, settings, expected):
-    config = apply_recipe(Request(TrainConfig(**settings)).settings, Situation(images, 224, True, trained_size=(9, 9)))
-    assert (config.lr, config.smoothing) == expected
+def test_a_high_rate_comes_only_with_the_start_in_the_average(images, inherited, settings, expected):
+    config = tuned(images, settings, inherited=inherited)
+    assert (config.keep_start, config.lr, config.smoothing) == expected
+
+
+@pytest.mark.parametrize(
+    ("val_images", "settings", "every"), [(99, {}, 130), (100, {}, 44), (99, {"patience": 2}, None)]
+)
+def test_few_validation_photos_choose_only_between_the_head_and_the_end(val_images, settings, every):
+    assert tuned(200, settings, val_images=val_images).eval_every == every

@@ -13,7 +13,10 @@ _TITLES = {
         *("val", "val_fraction", "holdout", "labels", "file_column", "label_column", "layout", "bands"),
         *("task", "num_classes", "class_weights"),
     ),
-    "Starting from other models": ("init", "fit_head", "backbone_rate", "layer_decay", "teacher", *TEACHER_SETTINGS),
+    "Starting from other models": (
+        *("init", "fit_head", "keep_start", "backbone_rate", "layer_decay"),
+        *("teacher", *TEACHER_SETTINGS),
+    ),
     "Length and optimiser": (
         *(
             "recipe",
@@ -49,7 +52,7 @@ _CHOSEN = {
     (
         *("epochs", "eval_every", "batch_size", "image_size", "weight_init", "optimizer", "lr", "schedule", "betas"),
         *("warmup_epochs", "warmup_lr", "min_lr", "muon_refresh", "class_weights", "crop_area", "jitter", "mixup"),
-        *("fit_head", "backbone_rate", "layer_decay", "teacher_head"),
+        *("fit_head", "keep_start", "backbone_rate", "layer_decay", "teacher_head"),
         *("smoothing", "drop_path", "fit", "scale_range", "max_class_share", "photometric"),
     ),
     "from the recipe",

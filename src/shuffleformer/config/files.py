@@ -12,10 +12,18 @@ RUN_FORMAT_VERSION = 1
 # A recipe may switch these on, and null, none or off in a file switches them off.
 SWITCHABLE = (
     *("eval_every", "warmup_epochs", "warmup_lr", "min_lr", "ema", "class_weights", "drop_path", "smoothing"),
-    *("jitter", "rand_augment", "mixup", "cutmix", "erase", "label_shift", "fit", "photometric"),
+    *("jitter", "rand_augment", "mixup", "cutmix", "erase", "label_shift", "fit", "photometric", "keep_start"),
 )
 # Recipes set these. A run that was stored without them ran with their neutral values.
-_ADDED_SINCE_RELEASE = ("holdout", "calibrate", "fit_head", "backbone_rate", "layer_decay", "teacher_head")
+_ADDED_SINCE_RELEASE = (
+    "holdout",
+    "calibrate",
+    "fit_head",
+    "keep_start",
+    "backbone_rate",
+    "layer_decay",
+    "teacher_head",
+)
 
 
 def read_config(path: Path) -> TrainConfig:

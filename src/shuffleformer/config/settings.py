@@ -156,6 +156,8 @@ class TrainConfig(BaseModel):
     """Steps between recomputations of Muon's whitening matrices; 1 is plain Muon."""
     ema: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Evaluate and save a moving average of the weights with this decay, such as 0.999."""
+    keep_start: BelowOne = 0
+    """Evaluate and save a moving average in which the first weights still have this share at the end; 0 is off."""
     class_weights: str | None = None
     """Weights in the loss: balanced, sqrt (its square root), or by name, as in "cat=1,dog=3"."""
 
@@ -237,6 +239,8 @@ class TrainConfig(BaseModel):
             raise UserError(explain(error)) from None
         if config.epochs and config.steps:
             raise UserError("Give --epochs or --steps, not both.")
+        if config.ema and config.keep_start:
+            raise UserError("Give --ema or --keep-start, not both.")
         return config
 
     def given(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from shuffleformer.config.recipes import Recipe, Situation, clip, epochs_of, wit
 from shuffleformer.config.settings import TrainConfig
 
 EVALUATIONS = 3
-FEW_IMAGES = 500
+FEW_IMAGES, FEW_VAL_IMAGES = 2_000, 100
 
 
 def imagenet(config: TrainConfig, situation: Situation) -> TrainConfig:
@@ -78,17 +78,18 @@ def finetune(config: TrainConfig, situation: Situation) -> TrainConfig:
         fit_head=situation.has_classes and situation.trained_size is not None,
     )
     epochs = epochs_of(config, situation)
+    if situation.inherited:  # whose embeddings are small, and come apart at the other models' rates
+        config = config.with_defaults(lr=1e-4, smoothing=0.1, drop_path=0)
+    if config.fit_head and not config.ema and situation.images <= FEW_IMAGES:
+        # A high rate learns more from few images, and the start in the average takes back what it overlearns.
+        config = config.with_defaults(keep_start=0.3)
+    if config.keep_start:
+        config = config.with_defaults(lr=7e-4, smoothing=0)
     # The best of many scores on a few photos is mostly the luckiest.
+    evaluations = 1 if config.keep_start and situation.val_images < FEW_VAL_IMAGES else EVALUATIONS
     rarely = epochs > EVALUATIONS and not config.patience
-    if situation.inherited:
-        # Layers fitted by least squares, one upon the other, come apart at the usual rate, or when smoothing
-        # pulls at the images that they have right.
-        config = config.with_defaults(lr=2e-5, smoothing=0, drop_path=0)
-    if config.fit_head and situation.images <= FEW_IMAGES:
-        # At the usual rate, so few images take back some of what the head has gained.
-        config = config.with_defaults(lr=1e-4, smoothing=0)
     return config.with_defaults(
-        eval_every=-(-config.total_steps(situation.images) // EVALUATIONS) if rarely else None,
+        eval_every=-(-config.total_steps(situation.images) // evaluations) if rarely else None,
         optimizer="adamw",
         lr=3e-4,
         layer_decay=0.85,

@@ -12,6 +12,7 @@ from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from shuffleformer.config.settings import TrainConfig
 from shuffleformer.errors import UserError
 from shuffleformer.hardware import send, untried_gpu_paths
 from shuffleformer.ops.compiling import CompiledIfPossible
@@ -26,6 +27,13 @@ class Step(NamedTuple):
     weight: float  # this rank's images, over the mean of all ranks
 
 
+def _moving_average(config: TrainConfig, steps: int) -> ModelEmaV3 | None:
+    """The warm-up of --ema forgets the start at once."""
+    if config.ema:
+        return ModelEmaV3(nn.Identity(), config.ema, use_warmup=True)
+    return ModelEmaV3(nn.Identity(), config.keep_start ** (1 / steps)) if config.keep_start and steps else None
+
+
 class Learner:
     def __init__(self, objective: Objective, optimizers: Callable[..., list[Any]] = create_optimizers) -> None:
         """`optimizers` gets the placed objective and the config. A group's `lr_scale` multiplies its rate."""
@@ -33,10 +41,9 @@ class Learner:
         self.objective = objective
         self.result = objective  # what to evaluate and save: the moving average, if there is one
         self._hardware.place(objective)
-        self._average = None
-        if self._config.ema:
+        self._average = _moving_average(self._config, self._config.total_steps(len(self._task)))
+        if self._average:
             shared = {id(value): value for name, value in vars(objective).items() if name in objective.SHARED}
-            self._average = ModelEmaV3(nn.Identity(), self._config.ema, use_warmup=True)
             self.result = self._average.module = copy.deepcopy(objective, shared).eval()
         self._parallel = self._spread(objective) if self._hardware.ranks.size > 1 else None
         self._loss = self._compiled(self._parallel or objective)
@@ -84,7 +91,7 @@ class Learner:
                 vars(optimizer)["found_inf"] = None if device.type == "mps" else skip.float()
                 optimizer.step()
         if self._average:
-            self._average.update(self.objective, step.number + 1)
+            self._average.update(self.objective, step.number + 1 if self._average.use_warmup else None)
         return loss.masked_fill(skip, torch.nan)
 
     def _backpropagate(self, images: Tensor, targets: Tensor, step: Step) -> Tensor:
