@@ -13,12 +13,10 @@ class Norm {
         gain_(lowering.copy(name + ".weight", width)),
         shift_(lowering.copy(name + ".bias", width)) {}
 
-  void run(const float* tokens, int count, float* out) const {
-    kernels_->normalise(tokens, count, int(gain_.size()), gain_.data(), shift_.data(), out);
-  }
-
   void run(const Map& input, const Map& output, Team team) const {
-    team.share(input.rows(), [&](size_t row) { run(input.row(row), input.width, output.row(row)); });
+    team.share(input.rows(), [&](size_t row) {
+      kernels_->normalise(input.row(row), input.width, int(gain_.size()), gain_.data(), shift_.data(), output.row(row));
+    });
   }
 
  private:

@@ -9,19 +9,19 @@ constexpr int kStrip = kLanes == 8 ? 4 : 7;  // tokens at once; AVX2 has half th
 constexpr int kTapBytes = 4 * kAlign;
 
 // One row of the kernel. `cells` is the leftmost token that it reaches, and `Half` the row within that token's cells.
-template <int Tokens, int Words, int Half>
+template <int Tokens, int Length, int Half>
 INLINE void mix_row(const uint8_t* cells, ptrdiff_t stride, const uint8_t* taps, int words,
                     Shorts::Sums (&sums)[Tokens]) {
   cells = unrecognised(cells);  // a shuffle is free only as part of its own load
   auto add_word = [&](int word) {
-    const auto weights = load_words(taps + word * kTapBytes);
+    const Words weights = load_words(taps + word * kTapBytes);
     UNROLL
     for (int token = 0; token < Tokens; token++)
       Shorts::dot(sums[token], load_cells<Half>(cells + (token + word) * stride), weights);
   };
-  if constexpr (Words > 0) {
+  if constexpr (Length > 0) {
     UNROLL
-    for (int word = 0; word < Words; word++) add_word(word);
+    for (int word = 0; word < Length; word++) add_word(word);
   } else {
     for (int word = 0; word < words; word++) add_word(word);
   }

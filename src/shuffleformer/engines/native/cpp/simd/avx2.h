@@ -121,7 +121,7 @@ struct Int8 : WordSums {
 constexpr bool kHasInt8 = false;
 
 // A pair takes as many instructions as its two words would, but only one of the four needs a pipe that multiplies.
-struct Int16 : Shorts {
+struct Int16 : WordSums {
   static constexpr int kPairs = 1, kSingles = 0;
   static constexpr int kBytes = 2, kZero = 0, kRows = 4;
 
