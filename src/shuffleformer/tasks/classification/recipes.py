@@ -78,7 +78,7 @@ def finetune(config: TrainConfig, situation: Situation) -> TrainConfig:
         fit_head=situation.has_classes and situation.trained_size is not None,
     )
     epochs = epochs_of(config, situation)
-    if situation.inherited:  # whose embeddings are small, and come apart at the other models' rates
+    if situation.inherited:  # twice this rate already costs them accuracy
         config = config.with_defaults(lr=1e-4, smoothing=0.1, drop_path=0)
     if config.fit_head and not config.ema and situation.images <= FEW_IMAGES:
         # A high rate learns more from few images, and the start in the average takes back what it overlearns.
