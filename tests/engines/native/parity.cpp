@@ -85,16 +85,24 @@ int check_case(unsigned seed) {
   return failures;
 }
 
+// A matrix of zeros hands GELU its biases, exactly.
 int check_gelu(const Kernels& kernels) {
   Floats inputs(4096);
   for (size_t i = 0; i < inputs.size(); i++) inputs[i] = (float(i) - 2048) / 256;
   inputs.front() = -1e30f, inputs.back() = 1e30f;
-  Floats outputs(inputs.size());
-  kernels.gelu(inputs.data(), int(inputs.size()), outputs.data());
+  Floats zeros(inputs.size() * kAlign), outputs(inputs.size());
+  Arena arena;
+  RowBuffer buffer;
+  const Matrix matrix({zeros.data(), kAlign, int(inputs.size()), kAlign, inputs.data()}, kernels.int16,
+                      {kernels, arena, {}});
+  const Rows rows = buffer.hold(1);
+  matrix.quantise(zeros.data(), kAlign, 1, rows);
+  matrix.multiply(rows, 1, outputs.data(), 0, Ending::kGelu);
   double error = 0;
   for (size_t i = 0; i < inputs.size(); i++) {
     double exact = inputs[i] * std::erfc(-inputs[i] / std::sqrt(2.0)) / 2;
-    error = std::max(error, std::abs(outputs[i] - exact) / std::max(exact / 100, 1.0));
+    double wrong = std::abs(outputs[i] - exact) / std::max(exact / 100, 1.0);
+    error = std::max(error, std::isnan(wrong) ? INFINITY : wrong);
   }
   std::printf("%s GELU, %s: error %.1e\n", error < 2e-4 ? "ok    " : "FAILED", kernels.name, error);
   return !(error < 2e-4);

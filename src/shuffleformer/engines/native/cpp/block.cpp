@@ -50,16 +50,13 @@ void Block::quantise(const Map& stream, size_t first, int count, Rows rows) cons
   }
 }
 
-void Block::expand(const Slice& slice, Rows rows, int count, Rows hidden_rows) const {
+void Block::expand(const Slice& slice, Rows rows, int count, Rows hidden_rows, const Matrix& next) const {
   static thread_local Buffer buffer;
   const int size = slice.up.outputs(), stride = size + kAlign;
   float* hidden = buffer.hold<float>(size_t(count) * stride);
-  alignas(64) float activated[kTogether * kHiddenSlice];
-  slice.up.multiply(rows, count, hidden, stride, false);
+  slice.up.multiply(rows, count, hidden, stride, Ending::kGelu, {}, &next);
   for (int row = 0; row < count; row += kTogether) {
-    int some = std::min(kTogether, count - row);
-    for (int i = 0; i < some; i++) kernels_->gelu(hidden + (row + i) * stride, size, activated + i * size);
-    slice.down.quantise(activated, size, some, rows_from(hidden_rows, row));
+    slice.down.quantise(hidden + row * stride, stride, std::min(kTogether, count - row), rows_from(hidden_rows, row));
   }
 }
 
@@ -81,8 +78,8 @@ void Block::share_tokens(const Map& stream, Team team) const {
       band.mix(first, count);
       quantise(stream, first, count, rows);
       for (const Slice& slice : slices_) {
-        expand(slice, rows, count, hidden_rows);
-        slice.down.multiply(hidden_rows, count, stream.token(first), stream.channels, true);
+        expand(slice, rows, count, hidden_rows, slice.down);
+        slice.down.multiply(hidden_rows, count, stream.token(first), stream.channels, Ending::kAdd);
       }
     }
   });
@@ -94,6 +91,7 @@ void Block::share_weights(const Map& stream, Team team) const {
   const size_t tokens = stream.tokens(), slices = slices_.size();
   const Rows rows = buffer.hold(tokens * (slices + 1));
   auto hidden_rows = [&](size_t slice, size_t first) { return rows_from(rows, (slice + 1) * tokens + first); };
+  auto after = [&](size_t slice) -> const Slice& { return slices_[(slice + 1) % slices]; };
 
   const Chunks bands(tokens, stream.width, kChunk, team.size());
   std::vector<size_t> starts;
@@ -105,16 +103,19 @@ void Block::share_weights(const Map& stream, Team team) const {
   });
 
   const Chunks chunks(tokens, slices_[0].up.tile_rows(), kChunk, int(divide_up(team.size(), slices)));
-  team.share(chunks.count() * slices, [&](size_t task) {
-    size_t slice = task / chunks.count(), chunk = task % chunks.count(), first = chunks.first(chunk);
-    expand(slices_[slice], rows_from(rows, first), chunks.size(chunk), hidden_rows(slice, first));
+  const size_t runs = std::min(slices, size_t(team.size()));
+  team.share(chunks.count() * runs, [&](size_t task) {
+    const size_t run = task / chunks.count(), chunk = task % chunks.count(), first = chunks.first(chunk);
+    for (size_t slice = slices * run / runs; slice < slices * (run + 1) / runs; slice++) {
+      expand(slices_[slice], rows_from(rows, first), chunks.size(chunk), hidden_rows(slice, first), after(slice).up);
+    }
   });
   const int parts = int(divide_up(team.size(), chunks.count()));
   team.share(chunks.count() * parts, [&](size_t task) {
     size_t chunk = task / parts, first = chunks.first(chunk);
     for (size_t slice = 0; slice < slices; slice++) {
       slices_[slice].down.multiply(hidden_rows(slice, first), chunks.size(chunk), stream.token(first), stream.channels,
-                                   true, int(task % parts), parts);
+                                   Ending::kAdd, {int(task % parts), parts}, &after(slice).down);
     }
   });
 }

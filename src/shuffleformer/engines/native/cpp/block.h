@@ -18,7 +18,7 @@ class Block {
   };
 
   void quantise(const Map& stream, size_t first, int count, Rows rows) const;
-  void expand(const Slice& slice, Rows rows, int count, Rows hidden_rows) const;
+  void expand(const Slice& slice, Rows rows, int count, Rows hidden_rows, const Matrix& next) const;
   void share_tokens(const Map& stream, Team team) const;
   void share_weights(const Map& stream, Team team) const;
 

@@ -1,11 +1,20 @@
 #include "convolution.h"
 
-#include <cstring>
-
 namespace shuffleformer {
 namespace {
 
 constexpr int kPatchSlice = 512;
+
+// `count` values of a row from `start` on, with zeros beyond either end.
+void copy_padded(const float* row, ptrdiff_t length, ptrdiff_t start, int count, float* out) {
+  if (start < 0 || start + count > length) {
+    const ptrdiff_t from = std::max<ptrdiff_t>(start, 0), to = std::min(start + count, length);
+    std::fill_n(out, count, 0.f);
+    if (from < to) std::copy(row + from, row + to, out + (from - start));
+  } else {
+    std::copy_n(row + start, count, out);
+  }
+}
 
 }  // namespace
 
@@ -39,23 +48,26 @@ Map Convolution::output_shape(const Map& input) const {
   return {input.images, (input.height - 1) / stride_ + 1, (input.width - 1) / stride_ + 1, slices_[0].outputs()};
 }
 
-// Features `first` to `first + count` of the patch under an output token.
-void Convolution::gather(const Map& input, const Map& output, size_t token, int first, int count, float* patch) const {
-  const size_t row = token / output.width, image = row / output.height;
-  const int top = int(row - image * output.height) * stride_ - size_ / 2;
-  const int left = int(token - row * output.width) * stride_ - size_ / 2;
-  const int line = size_ * input.channels, inside_from = std::max(-left, 0) * input.channels;
-  const int inside_to = std::min(size_, input.width - left) * input.channels;
-  int filled = 0;
-  for (int y = std::max(-top, 0); y < std::min(size_, input.height - top); y++) {
-    int from = std::max(y * line + inside_from, first), to = std::min(y * line + inside_to, first + count);
-    if (from >= to) continue;
-    const float* source = input.row(image * input.height + (top + y));
-    std::fill(patch + filled, patch + (from - first), 0.f);
-    std::copy_n(source + (ptrdiff_t(left) * input.channels + from - y * line), to - from, patch + (from - first));
-    filled = to - first;
+// Features `first` to `first + depth` of the patches under `count` output tokens.
+void Convolution::gather(const Map& input, const Map& output, size_t token, int count, int first, int depth,
+                         float* patches) const {
+  const int line = size_ * input.channels, last = std::min(first + depth, size_ * line);
+  const ptrdiff_t row_length = ptrdiff_t(input.width) * input.channels;
+  for (int i = 1; i <= count && last < first + depth; i++) std::fill_n(patches + i * depth - kAlign, kAlign, 0.f);
+  for (int run; count > 0; token += run, count -= run, patches += run * depth) {
+    const size_t row = token / output.width, image = row / output.height;
+    const int column = int(token - row * output.width), top = int(row - image * output.height) * stride_ - size_ / 2;
+    run = std::min(count, output.width - column);
+    for (int y = first / line; y * line < last; y++) {
+      const int from = std::max(y * line, first), length = std::min((y + 1) * line, last) - from;
+      const bool inside = top + y >= 0 && top + y < input.height;
+      const float* source = input.row(image * input.height + (inside ? top + y : 0));
+      ptrdiff_t start = ptrdiff_t(column * stride_ - size_ / 2) * input.channels + from - y * line;
+      for (int i = 0; i < run; i++, start += stride_ * input.channels) {
+        copy_padded(source, inside ? row_length : 0, start, length, patches + i * depth + (from - first));
+      }
+    }
   }
-  std::fill(patch + filled, patch + count, 0.f);
 }
 
 void Convolution::run(const Map& input, const Map& output, Team team) const {
@@ -72,10 +84,12 @@ void Convolution::run(const Map& input, const Map& output, Team team) const {
     for (const Matrix& slice : slices_) {
       for (int row = 0; row < count; row += kTogether) {
         const int some = std::min(kTogether, count - row), depth = slice.depth();
-        for (int i = 0; i < some; i++) gather(input, output, first + row + i, feature, depth, patches + i * depth);
+        gather(input, output, first + row, some, feature, depth, patches);
         slice.quantise(patches, depth, some, rows_from(rows, row));
       }
-      slice.multiply(rows, count, output.token(first), output.channels, feature > 0, int(task % parts), parts);
+      const Matrix* next = &slice == &slices_.back() ? nullptr : &slice + 1;
+      const Ending ending = feature == 0 ? Ending::kWrite : Ending::kAdd;
+      slice.multiply(rows, count, output.token(first), output.channels, ending, {int(task % parts), parts}, next);
       feature += slice.depth();
     }
   });

@@ -26,7 +26,7 @@ class Convolution {
   void run(const Map& input, const Map& output, Team team) const;
 
  private:
-  void gather(const Map& input, const Map& output, size_t token, int first, int count, float* patch) const;
+  void gather(const Map& input, const Map& output, size_t token, int count, int first, int depth, float* patches) const;
 
   int size_, stride_;
   std::vector<Matrix> slices_;

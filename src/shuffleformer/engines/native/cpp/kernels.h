@@ -39,7 +39,11 @@ struct Panels {
   int width;
   int words;
   int outputs;
+  const uint8_t* next;  // the panel that will be needed after these, which is fetched meanwhile
 };
+
+// What a product does with its result: writes it, adds it to the output, or writes its GELU.
+enum class Ending { kWrite, kAdd, kGelu };
 
 // One precision's half of an instruction set.
 struct Arithmetic {
@@ -52,8 +56,8 @@ struct Arithmetic {
   // is NaN if its row is not finite. For 8 bits, x is first multiplied by `balance` and rotated, in place, which also
   // lengthens a run of n × kAlign features by the root of n.
   void (*quantise)(float* x, size_t stride, int count, int depth, const float* balance, Rows out);
-  // out = rows × weights + bias, or adds that to `out`.
-  void (*multiply)(Rows rows, int count, Panels weights, float* out, size_t out_stride, bool add);
+  // rows × weights + bias.
+  void (*multiply)(Rows rows, int count, Panels weights, float* out, size_t out_stride, Ending ending);
   // Runs the innermost loop on the first-level cache alone, and returns how many multiply-adds that was.
   double (*exercise)(int rounds);
 };
@@ -80,7 +84,6 @@ struct Kernels {
   // Adds the mixer's output to `count` tokens of one row. For each row of cells that the kernel reaches, `window`
   // has the leftmost token that the first of them needs.
   void (*mix)(const Taps& taps, const uint8_t* const* window, int width, int count, float* stream);
-  void (*gelu)(const float* x, int count, float* out);
   void (*relu)(float* x, int count);
   // out = a + share × (b - a), or adds that to `out`. Any count is allowed.
   void (*blend)(const float* a, const float* b, float share, size_t count, float* out, bool add);

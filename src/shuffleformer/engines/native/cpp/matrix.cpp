@@ -70,7 +70,7 @@ Matrix::Matrix(const FloatMatrix& source, const Arithmetic& arithmetic, const Lo
   const int width = outputs % kernels.wide_panel_width ? kernels.panel_width : kernels.wide_panel_width;
   const size_t panel_bytes = size_t(words + 3) * width * 4, panels = divide_up(outputs, width);
   uint8_t* bytes = lowering.arena.take(panels * panel_bytes);
-  panels_ = {bytes, panel_bytes, width, words, outputs};
+  panels_ = {bytes, panel_bytes, width, words, outputs, bytes + panels * panel_bytes};
 
   std::vector<float> units = rotation_units(depth_), gains(depth_, 1), row(depth_);
   if (source.input_gain) std::copy_n(source.input_gain, source.depth, gains.begin());
@@ -103,12 +103,21 @@ Matrix::Matrix(const FloatMatrix& source, const Arithmetic& arithmetic, const Lo
   }
 }
 
-void Matrix::multiply(Rows rows, int count, float* out, size_t stride, bool add, int part, int parts) const {
-  int panels = int(divide_up(outputs(), panels_.width)), first = panels * part / parts;
+Panels Matrix::panels_of(Part part) const {
+  const int count = int(divide_up(outputs(), panels_.width));
+  const int first = count * part.index / part.count, end = count * (part.index + 1) / part.count;
   Panels some = panels_;
   some.bytes += first * some.panel_bytes;
-  some.outputs = std::min(panels * (part + 1) / parts * panels_.width, outputs()) - first * panels_.width;
-  arithmetic_->multiply(rows, count, some, out + first * panels_.width, stride, add);
+  some.outputs = std::min(end * some.width, outputs()) - first * some.width;
+  return some;
+}
+
+void Matrix::multiply(Rows rows, int count, float* out, size_t stride, Ending ending, Part part,
+                      const Matrix* next) const {
+  Panels some = panels_of(part);
+  if (next) some.next = next->panels_of(part).bytes;
+  const size_t first = size_t(some.bytes - panels_.bytes) / some.panel_bytes * some.width;
+  arithmetic_->multiply(rows, count, some, out + first, stride, ending);
 }
 
 int slice_depth(int depth, int most) { return round_up(int(divide_up(depth, divide_up(depth, most))), 4 * kAlign); }

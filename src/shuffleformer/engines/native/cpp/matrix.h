@@ -40,6 +40,11 @@ struct FloatMatrix {
 // factors; 16 bits need none.
 std::vector<float> balance_of(const FloatMatrix& source, const Arithmetic& arithmetic);
 
+// One of `count` nearly equal parts of a matrix's outputs.
+struct Part {
+  int index = 0, count = 1;
+};
+
 // Its depth and outputs are padded with zeros to multiples of kAlign.
 class Matrix {
  public:
@@ -54,10 +59,13 @@ class Matrix {
     arithmetic_->quantise(x, stride, count, depth_, balance_.data(), rows);
   }
 
-  // Only the outputs of one of `parts` nearly equal parts.
-  void multiply(Rows rows, int count, float* out, size_t stride, bool add, int part = 0, int parts = 1) const;
+  // Meanwhile it fetches the start of the same part of `next`, or else of the matrix that was made after it.
+  void multiply(Rows rows, int count, float* out, size_t stride, Ending ending, Part part = {},
+                const Matrix* next = nullptr) const;
 
  private:
+  Panels panels_of(Part part) const;
+
   const Arithmetic* arithmetic_;
   int depth_;
   Panels panels_;

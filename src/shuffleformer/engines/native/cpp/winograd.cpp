@@ -81,7 +81,8 @@ void Winograd::run_tiles(const Map& input, const Map& output, size_t first, int 
       }
     }
     for (int column = 0; column < 4; column++, matrices++) {
-      matrices->multiply(rows_from(rows, column * count), count, products + column * output.channels, stride, false);
+      matrices->multiply(rows_from(rows, column * count), count, products + column * output.channels, stride,
+                         Ending::kWrite);
     }
     for (int i = 0; i < count; i++) {
       for (int y = 0; y < 2; y++) {

@@ -1,5 +1,4 @@
-// GELU, within 2e-4 of the exact one everywhere, on a multiple of 4 × kAlign values. Four vectors go together, to hide
-// the latency.
+// GELU, within 2e-4 of the exact one everywhere.
 #pragma once
 
 namespace shuffleformer {
@@ -33,52 +32,30 @@ struct Parabolas {
   }
 };
 
-void gelu(const float* x, int count, float* out) {
-  static constexpr Parabolas kPieces;
-  const Table squares(kPieces.squares), slopes(kPieces.slopes), constants(kPieces.constants);
-  for (const float* end = x + count; x < end; x += 4 * kLanes, out += 4 * kLanes) {
-    Floats pieces[4];
-    UNROLL
-    for (int i = 0; i < 4; i++) pieces[i] = clamp(load(x + i * kLanes), splat(float(kLastPiece * kPieceWidth)));
-    UNROLL
-    for (Floats& piece : pieces) {  // rounded into the lowest bits
-      piece = fma(piece, splat(float(1 / kPieceWidth)), splat((1 << 23) + kLastPiece));
-    }
-    Floats sums[4];
-    UNROLL
-    for (int i = 0; i < 4; i++) sums[i] = fma(squares[pieces[i]], load(x + i * kLanes), slopes[pieces[i]]);
-    UNROLL
-    for (int i = 0; i < 4; i++) store(out + i * kLanes, fma(sums[i], load(x + i * kLanes), constants[pieces[i]]));
-  }
+constexpr Parabolas kPieces;
+
+INLINE Floats gelu(Floats x) {
+  const Floats near = clamp(x, splat(float(kLastPiece * kPieceWidth)));
+  const Floats piece = fma(near, splat(float(1 / kPieceWidth)), splat((1 << 23) + kLastPiece));  // in the lowest bits
+  const Floats slope = fma(look_up(kPieces.squares, piece), x, look_up(kPieces.slopes, piece));
+  return fma(slope, x, look_up(kPieces.constants, piece));
 }
 
 #else
 
-// An odd polynomial for the normal distribution function less a half, which reaches a half at the limit.
-constexpr float kGeluLimit = 3.9f;
-constexpr float kGeluSeries[] = {2.724282461e-08f, -1.822050343e-06f, 5.231353347e-05f, -8.556605576e-04f,
-                                 8.972965397e-03f, -6.501721875e-02f, 3.982138801e-01f};
+// GELU is ReLU less |x| times the normal distribution's tail, and the tail's eighth root is nearly a cubic.
+constexpr float kGeluLimit = 4.5f;
+constexpr float kTailRoot[] = {5.34880796e-03f, -4.05600817e-02f, -8.66537962e-02f, 9.16212765e-01f};
 
 // `min` and `max` return their second argument if it is NaN, so the data comes second.
-void gelu(const float* x, int count, float* out) {
-  for (const float* end = x + count; x < end; x += 4 * kLanes, out += 4 * kLanes) {
-    Floats clamped[4], squares[4], series[4];
-    UNROLL
-    for (int i = 0; i < 4; i++) {
-      clamped[i] = min(splat(kGeluLimit), max(splat(-kGeluLimit), load(x + i * kLanes)));
-      squares[i] = mul(clamped[i], clamped[i]), series[i] = splat(kGeluSeries[0]);
-    }
-    UNROLL
-    for (int term = 1; term < 7; term++) {
-      UNROLL
-      for (int i = 0; i < 4; i++) series[i] = fma(series[i], squares[i], splat(kGeluSeries[term]));
-    }
-    UNROLL
-    for (int i = 0; i < 4; i++) {
-      Floats floored = max(splat(-kGeluLimit), load(x + i * kLanes));
-      store(out + i * kLanes, mul(floored, fma(series[i], clamped[i], splat(0.5f))));
-    }
-  }
+INLINE Floats gelu(Floats x) {
+  const Floats distance = min(splat(kGeluLimit), abs(x));
+  Floats tail = splat(kTailRoot[0]);
+  UNROLL
+  for (int term = 1; term < 4; term++) tail = fma(tail, distance, splat(kTailRoot[term]));
+  UNROLL
+  for (int i = 0; i < 3; i++) tail = mul(tail, tail);
+  return fnma(distance, tail, max(splat(0), x));
 }
 
 #endif

@@ -17,7 +17,7 @@ struct Pass {
   const uint8_t* panel;
   int words;
   size_t out_stride;
-  bool add;
+  Ending ending;
   bool half;  // the last panel may hold only one vector of outputs
   // Between them, the tiles fetch the next panel from memory, each a little with every step.
   uintptr_t ahead;
@@ -85,16 +85,19 @@ struct Tile {
     for (int i = 0; i < Height * Width; i++) settle(sums[i / Width][i % Width]);
   }
 
-  template <bool Add, int Columns>
-  INLINE void write(const float* steps, const float* scales, float* out, size_t stride) const {
+  template <Ending End>
+  INLINE void write(const Pass& pass, const float* steps, const float* scales, float* out) const {
+    const size_t stride = pass.out_stride;
+    const bool half = Width == 2 && kLanes == kAlign && pass.half;
     UNROLL
     for (int row = 0; row < Height; row++, out += stride) {
       const Floats step = splat(steps[row]);
       UNROLL
-      for (int i = 0; i < Columns * kLanes; i += kLanes) {
+      for (int i = 0; i < Width * kLanes; i += kLanes) {
+        if (half && i > 0) break;
         const Floats bias = load(scales + Width * kLanes + i);
         const Floats y = fma(Integers::finish(sums[row][i / kLanes]), mul(load(scales + i), step), bias);
-        store(out + i, Add ? add(y, load(out + i)) : y);
+        write_output<End>(out + i, y);
       }
     }
   }
@@ -121,6 +124,9 @@ void multiply_tile(Pass& pass, const uint8_t* tokens, const float* steps, float*
     for (; single.weights != footer; single = single.after(1)) tile.add_word(single);
   }
   tile.finish();
+  // The next tile's first loads would otherwise queue behind this one's stores.
+  UNROLL
+  for (int row = Height; row < 2 * Height; row++) prefetch_near(reinterpret_cast<uintptr_t>(tokens) + row * kRowBytes);
   pass.ahead = ahead;
 
   if constexpr (Integers::kPairs) {
@@ -130,12 +136,9 @@ void multiply_tile(Pass& pass, const uint8_t* tokens, const float* steps, float*
     }
   }
   const float* scales = reinterpret_cast<const float*>(footer);
-  if (Width == 2 && kLanes == kAlign && pass.half) {
-    if (pass.add) return tile.template write<true, 1>(steps, scales, out, pass.out_stride);
-    return tile.template write<false, 1>(steps, scales, out, pass.out_stride);
-  }
-  if (pass.add) return tile.template write<true, Width>(steps, scales, out, pass.out_stride);
-  tile.template write<false, Width>(steps, scales, out, pass.out_stride);
+  if (pass.ending == Ending::kGelu) return tile.template write<Ending::kGelu>(pass, steps, scales, out);
+  if (pass.ending == Ending::kAdd) return tile.template write<Ending::kAdd>(pass, steps, scales, out);
+  tile.template write<Ending::kWrite>(pass, steps, scales, out);
 }
 
 // The tallest tiles that fit, then ones half as tall, and so on.
@@ -149,26 +152,27 @@ INLINE void multiply_panel(Pass& pass, Rows rows, int row, int count, float* out
 }
 
 template <class Integers, int Height, int Width>
-INLINE void multiply_panels(Rows rows, int count, Panels weights, float* out, size_t out_stride, bool add) {
+INLINE void multiply_panels(Rows rows, int count, Panels weights, float* out, size_t out_stride, Ending ending) {
   int tiles = (count + Height - 1) / Height;
   size_t ahead_step = kStepWords<Integers> * Width * kVectorBytes / kFetches<Integers> / tiles + 1;
   const uint8_t* panel = weights.bytes;
   for (int column = 0; column < weights.outputs; column += Width * kLanes, panel += weights.panel_bytes) {
     bool half = column + kLanes == weights.outputs;
-    uintptr_t next = reinterpret_cast<uintptr_t>(panel) + weights.panel_bytes;
-    Pass pass{panel, weights.words, out_stride, add, half, next, ahead_step};
+    const bool last = column + Width * kLanes >= weights.outputs;
+    const uintptr_t next = reinterpret_cast<uintptr_t>(last ? weights.next : panel + weights.panel_bytes);
+    Pass pass{panel, weights.words, out_stride, ending, half, next, ahead_step};
     multiply_panel<Integers, Height, Width>(pass, rows, 0, count, out + column);
   }
 }
 
 template <class Integers>
-void multiply(Rows rows, int count, Panels weights, float* out, size_t out_stride, bool add) {
+void multiply(Rows rows, int count, Panels weights, float* out, size_t out_stride, Ending ending) {
   if constexpr (Integers::kWideRows > 0) {
     if (weights.width == 3 * kLanes) {
-      return multiply_panels<Integers, Integers::kWideRows, 3>(rows, count, weights, out, out_stride, add);
+      return multiply_panels<Integers, Integers::kWideRows, 3>(rows, count, weights, out, out_stride, ending);
     }
   }
-  multiply_panels<Integers, Integers::kRows, 2>(rows, count, weights, out, out_stride, add);
+  multiply_panels<Integers, Integers::kRows, 2>(rows, count, weights, out, out_stride, ending);
 }
 
 template <class Integers>

@@ -63,28 +63,30 @@ struct Finished {
   int row, rows;
   bool half;  // the last panel may hold only one vector of outputs
 
-  INLINE void write_vector(int column, float* at, bool add_to) const {
+  template <Ending End>
+  INLINE void write_vector(int column) const {
     Floats sum = _mm512_cvtepi32_ps(_mm512_load_si512(&sums[0][row][column]));
     if constexpr (Integers::kDigits) {
       sum = fma(sum, splat(256), _mm512_cvtepi32_ps(_mm512_load_si512(&sums[1][row][column])));
     }
     const Floats step = splat(steps[row] * (Integers::kDigits ? 256 : 1));
     const Floats y = fma(sum, mul(load(scales + column), step), load(scales + kPanelWidth + column));
-    store(at + column, add_to ? add(y, load(at + column)) : y);
+    write_output<End>(out + column, y);
   }
 
-  INLINE void write(int most, size_t stride, bool add_to) {
+  template <Ending End>
+  INLINE void write(int most, size_t stride) {
     for (; most > 0 && row < rows; most--, row++, out += stride) {
-      write_vector(0, out, add_to);
-      if (!half) write_vector(kLanes, out, add_to);
+      write_vector<End>(0);
+      if (!half) write_vector<End>(kLanes);
     }
   }
 };
 
 // Two digits take three products: high by high, and each high by the other's low. Low by low is left out, which
 // costs about as much as rounding does.
-template <class Integers>
-void multiply(Rows rows, int count, Panels weights, float* out, size_t out_stride, bool add) {
+template <class Integers, Ending End>
+void multiply_panels(Rows rows, int count, Panels weights, float* out, size_t out_stride) {
   constexpr int kBytes = Integers::kBytes;
   const TilesInUse in_use;
   alignas(64) BlockSums sums[2][kBytes];
@@ -95,7 +97,8 @@ void multiply(Rows rows, int count, Panels weights, float* out, size_t out_strid
   const int lines_each = int(weights.panel_bytes / 64) / (blocks * products) + 1;
   const uint8_t* panel = weights.bytes;
   for (int column = 0, turn = 0; column < weights.outputs; column += kPanelWidth, panel += weights.panel_bytes) {
-    uintptr_t ahead = reinterpret_cast<uintptr_t>(panel) + weights.panel_bytes;
+    const bool last = column + kPanelWidth >= weights.outputs;
+    uintptr_t ahead = reinterpret_cast<uintptr_t>(last ? weights.next : panel + weights.panel_bytes);
     for (int row = 0; row < count; row += 2 * kTileRows, turn ^= 1) {
       const uint8_t* tokens = rows.values + row * kRowBytes;
       const bool tall = count - row > kTileRows;
@@ -104,7 +107,7 @@ void multiply(Rows rows, int count, Panels weights, float* out, size_t out_strid
         for (int group = 0; group < groups; group += kBytes - low) {
           add_group(tokens + group * kTileBytes, panel + (group ^ low) * kGroupBytes, tall);
           for (int line = 0; line < lines_each; line++, ahead += 64) prefetch(ahead);
-          finished.write(rows_each, out_stride, add);
+          finished.template write<End>(rows_each, out_stride);
         }
         store_sums(sums[turn][low], tall);
       }
@@ -117,7 +120,14 @@ void multiply(Rows rows, int count, Panels weights, float* out, size_t out_strid
                   column + kLanes == weights.outputs};
     }
   }
-  finished.write(2 * kTileRows, out_stride, add);
+  finished.template write<End>(2 * kTileRows, out_stride);
+}
+
+template <class Integers>
+void multiply(Rows rows, int count, Panels weights, float* out, size_t out_stride, Ending ending) {
+  if (ending == Ending::kGelu) return multiply_panels<Integers, Ending::kGelu>(rows, count, weights, out, out_stride);
+  if (ending == Ending::kAdd) return multiply_panels<Integers, Ending::kAdd>(rows, count, weights, out, out_stride);
+  multiply_panels<Integers, Ending::kWrite>(rows, count, weights, out, out_stride);
 }
 
 template <class Integers>

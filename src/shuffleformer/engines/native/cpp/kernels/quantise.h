@@ -15,7 +15,7 @@ INLINE void round_row(const float* x, int depth, Floats inverse, uint8_t* out) {
   if constexpr (Integers::kPairs) {
     typename Integers::Sums products{};
     for (const int paired = 2 * paired_words<Integers>(depth / 2); i < paired; i += 2 * kLanes) {
-      Integers::round_pairs(mul(load(x + i), inverse), mul(load(x + i + kLanes), inverse), out + 2 * i, products);
+      Integers::round_pairs(x + i, inverse, out + 2 * i, products);
     }
     const int32_t correction = Integers::minus_total(products);
     memcpy(out + 2 * depth, &correction, sizeof correction);
@@ -88,12 +88,16 @@ INLINE Extent measure_row(float* x, int depth, [[maybe_unused]] const float* bal
     rotate_row<kMostRotated>(x, balance, depth, peak, sum);
     return {fma(sum, splat(0), peak), splat(0)};
   } else {
-    Floats other_sum = splat(0), other_peak = splat(0);  // two chains keep the pipes fuller than one
-    for (int i = 0; i < depth; i += kLanes) {
-      Floats value = load(x + i), next_sum = fma(value, value, other_sum), next_peak = max(other_peak, abs(value));
-      other_sum = sum, sum = next_sum, other_peak = peak, peak = next_peak;
+    Floats sums[4] = {sum, sum, sum, sum};  // one would keep the pipes waiting
+    int i = 0;
+    for (; i + 4 * kLanes <= depth; i += 4 * kLanes) {
+      Floats values[4];
+      UNROLL
+      for (int j = 0; j < 4; j++) values[j] = load(x + i + j * kLanes), sums[j] = fma(values[j], values[j], sums[j]);
+      peak = max(peak, max(max_abs(values[0], values[1]), max_abs(values[2], values[3])));
     }
-    return {max(peak, other_peak), add(sum, other_sum)};
+    for (; i < depth; i += kLanes) sums[0] = fma(load(x + i), load(x + i), sums[0]), peak = max_abs(peak, load(x + i));
+    return {peak, add(add(sums[0], sums[1]), add(sums[2], sums[3]))};
   }
 }
 

@@ -1,7 +1,7 @@
 // Compiled once for each instruction set, with its flags. The build defines NAME and SIMD_HEADER.
 #include SIMD_HEADER
 
-#include "gelu.h"
+#include "ending.h"
 #include "mix.h"
 #include "pointwise.h"
 #include "quantise.h"
@@ -35,7 +35,6 @@ const Kernels NAME = {
     normalise<4, float>,
     normalise<4, uint8_t>,
     mix,
-    gelu,
     relu,
     blend,
     unfold,

@@ -40,6 +40,7 @@ INLINE float largest(Floats x) {
 }
 
 INLINE void prefetch(uintptr_t address) { _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T1); }
+INLINE void prefetch_near(uintptr_t address) { _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T0); }
 INLINE Words load_words(const uint8_t* at) { return _mm256_loadu_si256(reinterpret_cast<const Words*>(at)); }
 INLINE Words splat_word(const uint8_t* at) { return _mm256_set1_epi32(read_word(at)); }
 
@@ -130,8 +131,10 @@ struct Int16 : WordSums {
   }
 
   // Rounds two vectors into one, in an order of its own, and adds its a0 a1 to every other lane of `products`.
-  static INLINE void round_pairs(Floats x, Floats y, uint8_t* out, Sums& products) {
-    Words shorts = _mm256_packs_epi32(_mm256_cvtps_epi32(x), _mm256_cvtps_epi32(y));
+  // Adding 1.5 × 2²³ rounds a float into its own lowest bits.
+  static INLINE void round_pairs(const float* x, Floats inverse, uint8_t* out, Sums& products) {
+    auto rounded = [&](int i) { return _mm256_castps_si256(fma(load(x + i * kLanes), inverse, splat(3 << 22))); };
+    const Words shorts = _mm256_blend_epi16(rounded(0), _mm256_slli_si256(rounded(1), 2), 0b10101010);
     _mm256_storeu_si256(reinterpret_cast<Words*>(out), shorts);
     products = _mm256_add_epi32(products, _mm256_madd_epi16(shorts, _mm256_srli_epi64(shorts, 32)));
   }

@@ -44,18 +44,15 @@ INLINE float largest(Floats x) {
 
 // 32 floats, looked up by the lowest bits of each lane.
 #define HAS_LOOKUP
-struct Table {
-  INLINE explicit Table(const float* values) : low(load(values)), high(load(values + kLanes)) {}
-  INLINE Floats operator[](Floats indices) const {
-    return _mm512_permutex2var_ps(low, _mm512_castps_si512(indices), high);
-  }
-  Floats low, high;
-};
+INLINE Floats look_up(const float* table, Floats indices) {
+  return _mm512_permutex2var_ps(load(table), _mm512_castps_si512(indices), load(table + kLanes));
+}
 
 // Between -limit and limit.
 INLINE Floats clamp(Floats x, Floats limit) { return _mm512_range_ps(x, limit, 0b0010); }
 
 INLINE void prefetch(uintptr_t address) { _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T1); }
+INLINE void prefetch_near(uintptr_t address) { _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T0); }
 INLINE Words load_words(const uint8_t* at) { return _mm512_loadu_si512(at); }
 INLINE Words splat_word(const uint8_t* at) { return _mm512_set1_epi32(read_word(at)); }
 

@@ -18,8 +18,8 @@ struct Int16 : Shorts {
   }
 
   // Rounds two vectors into one, in an order of its own, and adds its a0 a1 to every other lane of `products`.
-  static INLINE void round_pairs(Floats x, Floats y, uint8_t* out, Sums& products) {
-    Words shorts = _mm512_packs_epi32(_mm512_cvtps_epi32(x), _mm512_cvtps_epi32(y));
+  static INLINE void round_pairs(const float* x, Floats inverse, uint8_t* out, Sums& products) {
+    const Words shorts = Interleaved<2, 0>::words_of(x, inverse);
     _mm512_storeu_si512(out, shorts);
     products = _mm512_add_epi32(products, _mm512_madd_epi16(shorts, _mm512_srli_epi64(shorts, 32)));
   }

@@ -33,6 +33,7 @@ INLINE void prefetch([[maybe_unused]] uintptr_t address) {
 #endif
 }
 
+INLINE void prefetch_near(uintptr_t) {}
 INLINE Words load_words(const uint8_t* at) { return vreinterpretq_s32_u8(vld1q_u8(at)); }
 INLINE Words splat_word(const uint8_t* at) { return vdupq_n_s32(read_word(at)); }
 INLINE int16x4_t round_to_shorts(Floats x) { return vqmovn_s32(vcvtnq_s32_f32(x)); }

@@ -45,6 +45,7 @@ INLINE float largest(Floats x) {
 
 INLINE void prefetch(uintptr_t) {}
 
+INLINE void prefetch_near(uintptr_t) {}
 INLINE Words load_words(const uint8_t* at) {
   Words words;
   memcpy(&words, at, sizeof words);
