@@ -49,7 +49,8 @@ lint: setup
 # The engine's parity program, built in build/ with the options $(1). These need CMake, but no Python.
 parity = cmake -S cmake -B build/$@ --log-level=WARNING -DEXTENSION=OFF -DPARITY=ON -DSTRICT=ON $(1) && \
 	cmake --build build/$@
-sanitizers = -DAVX_VNNI_AS_AVX512=$(if $(shell grep -s avx_vnni /proc/cpuinfo),OFF,ON) \
+lacks = $(if $(shell grep -s $(1) /proc/cpuinfo),OFF,ON)
+sanitizers = -DAVX_VNNI_AS_AVX512=$(call lacks,avx_vnni) -DSOFTWARE_TILES=$(call lacks,amx_int8) \
 	-DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=$(1) -fno-sanitize-recover=all"
 comma := ,
 

@@ -62,7 +62,9 @@ bool has(uint32_t word, Bits... bits) {
   return ((word >> bits & 1) && ...);
 }
 
-#ifdef HAS_amx
+#ifdef SOFTWARE_TILES
+bool may_use_tiles() { return true; }
+#elif defined(HAS_amx)
 // Linux saves the tiles only for a process that has asked, and refuses if its signal stacks are too small for them.
 bool may_use_tiles() {
   enum { kTile = 24, kTileInt8 = 25 };  // leaf 7, d
