@@ -4,6 +4,7 @@ python benchmarks/cold_start.py MODEL PHOTO_FOLDER [SRC...]
 """
 
 import os
+import site
 import statistics
 import subprocess
 import sys
@@ -12,6 +13,8 @@ import time
 from pathlib import Path
 
 STARTS, LOADS = 3, 2
+# Without the site module, because an editable install has an import hook that would come before any source tree.
+PYTHON = [sys.executable, "-S"]
 WARM = """
 import statistics, sys, time, shuffleformer
 predictor, times = shuffleformer.load(sys.argv[1]), []
@@ -27,7 +30,7 @@ def cold(model, photo, environment):
     """Seconds, and the peak of resident memory in MB."""
     with tempfile.TemporaryDirectory() as out:
         started = time.perf_counter()
-        command = [sys.executable, "-m", "shuffleformer", "predict", model, photo, "--out", out]
+        command = [*PYTHON, "-m", "shuffleformer", "predict", model, photo, "--out", out]
         process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
@@ -37,13 +40,14 @@ def cold(model, photo, environment):
 
 def main(model, folder, *trees):
     photos = sorted(Path(folder).rglob("*.jpg"))[:12]
-    environments = {tree: os.environ | {"PYTHONPATH": tree} for tree in trees or ["src"]}
+    libraries = os.pathsep.join(site.getsitepackages())
+    environments = {tree: os.environ | {"PYTHONPATH": tree + os.pathsep + libraries} for tree in trees or ["src"]}
     starts, warm = ({tree: [] for tree in environments} for _ in range(2))
     for turn in range(STARTS):
         for tree, environment in environments.items():
             starts[tree].append(cold(model, photos[0], environment))
             if turn < LOADS:
-                command = [sys.executable, "-c", WARM, model, *photos]
+                command = [*PYTHON, "-c", WARM, model, *photos]
                 warm[tree].append(float(subprocess.check_output(command, env=environment)))
     for tree in environments:
         seconds, megabytes = map(statistics.median, zip(*starts[tree], strict=True))

@@ -1,5 +1,7 @@
 """Writes stored/ with the code of release 0.1.0. It is kept to show where those files come from: never renew them.
 
+In an environment without an editable install, which would come before PYTHONPATH:
+
 git worktree add ../release ead7978
 PYTHONPATH=../release/src:../release/tests python tests/released/make.py
 """
