@@ -35,8 +35,8 @@ struct Parabolas {
 constexpr Parabolas kPieces;
 
 INLINE Floats gelu(Floats x) {
-  const Floats near = clamp(x, splat(float(kLastPiece * kPieceWidth)));
-  const Floats piece = fma(near, splat(float(1 / kPieceWidth)), splat((1 << 23) + kLastPiece));  // in the lowest bits
+  const Floats clamped = clamp(x, splat(float(kLastPiece * kPieceWidth)));
+  const Floats piece = fma(clamped, splat(float(1 / kPieceWidth)), splat((1 << 23) + kLastPiece));  // in the lowest bits
   const Floats slope = fma(look_up(kPieces.squares, piece), x, look_up(kPieces.slopes, piece));
   return fma(slope, x, look_up(kPieces.constants, piece));
 }
