@@ -36,7 +36,8 @@ constexpr Parabolas kPieces;
 
 INLINE Floats gelu(Floats x) {
   const Floats clamped = clamp(x, splat(float(kLastPiece * kPieceWidth)));
-  const Floats piece = fma(clamped, splat(float(1 / kPieceWidth)), splat((1 << 23) + kLastPiece));  // in the lowest bits
+  // Adding 2²³ rounds the piece's number into the lowest bits.
+  const Floats piece = fma(clamped, splat(float(1 / kPieceWidth)), splat((1 << 23) + kLastPiece));
   const Floats slope = fma(look_up(kPieces.squares, piece), x, look_up(kPieces.slopes, piece));
   return fma(slope, x, look_up(kPieces.constants, piece));
 }
