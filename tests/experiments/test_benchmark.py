@@ -81,6 +81,22 @@ def test_times_are_medians_per_call(monkeypatch):
     assert timing.median_seconds(calls, torch.device("cpu"), 0) == [3, 7]
 
 
+@pytest.mark.parametrize(("before", "after"), [(1e9, 4e9), (4e9, 1e9)])
+def test_a_busy_moment_does_not_flatter_the_share_of_the_multiply_peak(cli, monkeypatch, before, after):
+    peaks = [before]
+
+    def a_second_each(calls, *_):
+        peaks.append(after)
+        return [1.0] * len(calls)
+
+    monkeypatch.setattr(benchmark, "median_seconds", a_second_each)
+    monkeypatch.setattr(benchmark, "multiply_peak", lambda *_, **__: peaks[-1])
+    monkeypatch.setitem(benchmark.PEERS, SMALL, ())
+    _, out, _ = cli("bench", SMALL, "--batch-size", 1, "--image-size", 32, "--best", "--no-runtimes", "--json")
+    row = json.loads(out)[0]
+    assert row["peak_share"] == pytest.approx(row["macs"] / 4e9)
+
+
 def test_the_peak_is_of_what_is_held_at_once():
     def call():
         for _ in range(5):

@@ -154,11 +154,12 @@ def _time_group(rows: list[Row], config: TrainConfig, hardware: Hardware, train:
         if not (contender.compiler and contender.compiler.has_failed):  # it would be the eager mode under another name
             row["peak_memory_mb"] = None if peak is None else peak / 1e6
             ready.append((row, contender))
+    peaks = [_multiply_peak(contender.engine) if contender.engine else 0 for _, contender in ready]
     times = median_seconds([contender.call for _, contender in ready], hardware.device, SECONDS_EACH) if ready else []
-    for (row, contender), seconds in zip(ready, times, strict=True):
+    for (row, contender), seconds, earlier_peak in zip(ready, times, peaks, strict=True):
         row |= {"latency_ms": 1000 * seconds, "images_per_second": config.batch_size / seconds}
         if engine := contender.engine:
-            share = row["macs"] * row["images_per_second"] / _multiply_peak(engine)
+            share = row["macs"] * row["images_per_second"] / max(earlier_peak, _multiply_peak(engine))
             row |= {"instruction_set": engine.instruction_set, "peak_share": share}
 
 
