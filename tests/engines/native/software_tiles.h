@@ -1,4 +1,4 @@
-// AMX's instructions in plain C++, for tiles of 16 rows by 64 bytes. Included ahead of the `amx` kernels, they let a
+// AMX's instructions in software, for tiles of 16 rows by 64 bytes. Included ahead of the `amx` kernels, they let a
 // processor without AMX test those, and let the sanitizers see what the tiles read and write.
 #pragma once
 
