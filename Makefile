@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST ?= .venv-oldest
-EXTRAS := demo heic onnx openvino parquet tiff transformers
+EXTRAS := demo heic onnx openvino parquet tiff train transformers video
 CPP := $(shell find src tests -name '*.cpp' -o -name '*.h')
 
 # Only what gets imported is compiled to bytecode, which is a small part of what is installed. It must then be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test oldest test-oldest lint gpu native-address native-thread native-neon
+.PHONY: setup demo docs reference test oldest test-oldest lint gpu native-address native-thread native-neon
 
 setup: .venv/.installed
 
@@ -21,6 +21,12 @@ setup: .venv/.installed
 
 demo: setup
 	$(BIN)/python examples/digits.py
+
+docs: setup
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env --conf-dir docs --doctree-dir build/doctrees . build/site
+
+reference: setup
+	$(BIN)/python docs/scripts/write_reference.py
 
 test: setup
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -17,10 +17,11 @@ from unittest import mock
 import numpy as np
 from PIL import Image
 
-from shuffleformer.auditing import audit, looking
+from shuffleformer.auditing import audit, features
 from shuffleformer.auditing.copies import SKETCH_SIDE
 from shuffleformer.auditing.verdicts import judge_classes, label_features
 from shuffleformer.datasets.targets import ClassIds
+from shuffleformer.study.features import FrozenFeatures
 
 SWAPPED, LOOKED_AT = 0.04, 0.08
 
@@ -40,21 +41,21 @@ def plant_copies(data, count):
 
 def watched_audit(data, out):
     """The result, what the labels were judged by, and the CPU seconds of embedding and of everything."""
-    read_all, seconds = looking._read_all, []
+    embed, seconds = FrozenFeatures.of, []
 
-    def timed(*arguments):
+    def timed(*arguments, **options):
         started = time.process_time()
-        found = read_all(*arguments)
+        found = embed(*arguments, **options)
         seconds.append(time.process_time() - started)
         return found
 
     with (
-        mock.patch.object(looking, "_read_all", timed),
+        mock.patch.object(FrozenFeatures, "of", timed),
         mock.patch.object(audit, "judge_classes", wraps=judge_classes) as judge,
     ):
         started = time.process_time()
         result = audit.audit(data, out, workers=0)
-        return result, *judge.call_args.args, seconds[0], time.process_time() - started
+        return result, *judge.call_args.args, sum(seconds), time.process_time() - started
 
 
 def cleanlab_order(embeddings, labels):
@@ -70,22 +71,23 @@ def cleanlab_order(embeddings, labels):
     return np.argsort(get_label_quality_scores(labels, probabilities))
 
 
-def swapped_labels_found(looks, targets, seed):
+def swapped_labels_found(seen, targets, seed):
     """The shares of them in the first 8% of all photos, by audit's suspects and by cleanlab. Copies count once."""
-    rows, classes = np.unique(looks.firsts), len(targets.names)
-    looks = replace(
-        looks,
+    rows, classes = np.unique(seen.firsts), len(targets.names)
+    seen = replace(
+        seen,
         positions=np.arange(len(rows)),
-        embeddings=looks.embeddings[rows],
-        earlier=looks.earlier[rows],
+        embeddings=seen.embeddings[rows],
+        earlier=seen.earlier[rows],
         firsts=np.arange(len(rows)),
+        groups=seen.groups[rows],
     )
     random, labels = np.random.default_rng(seed), targets.ids[rows]
     wrong = random.choice(len(rows), round(SWAPPED * len(rows)), replace=False)
     labels[wrong] = (labels[wrong] + random.integers(1, classes, len(wrong))) % classes
-    verdicts = judge_classes(looks, ClassIds(labels, targets.names))
+    verdicts = judge_classes(seen, ClassIds(labels, targets.names))
     ours = sorted((i for i, verdict in enumerate(verdicts) if verdict.is_suspect), key=lambda i: -verdicts[i].score)
-    orders = ours, cleanlab_order(label_features(looks, looks.firsts), labels)
+    orders = ours, cleanlab_order(label_features(seen), labels)
     return [np.isin(wrong, order[: round(LOOKED_AT * len(rows))]).mean() for order in orders]
 
 
@@ -93,13 +95,13 @@ def measure(source, copies, seeds, out):
     with tempfile.TemporaryDirectory() as scratch:
         data = shutil.copytree(source, Path(scratch, source.name))
         planted = plant_copies(data, copies)
-        result, looks, targets, embedding, everything = watched_audit(data, out)
+        result, seen, targets, embedding, everything = watched_audit(data, out)
     pairs = {frozenset(pair) for group in result["duplicates"] for pair in combinations(group, 2)}
     others = {frozenset(path.replace("copy-", "") for path in pair) for pair in pairs - planted}
     print(f"{result['images']} photos: {everything:.0f} CPU seconds, of which embedding {embedding:.0f}")
     print(f"{len(pairs & planted)} of {len(planted)} copies found; other pairs: {[*map(sorted, others)]}", flush=True)
     for seed in range(seeds):
-        print("swapped labels found: audit {:.1%}, cleanlab {:.1%}".format(*swapped_labels_found(looks, targets, seed)))
+        print("swapped labels found: audit {:.1%}, cleanlab {:.1%}".format(*swapped_labels_found(seen, targets, seed)))
 
 
 def search(count):
@@ -108,7 +110,7 @@ def search(count):
     sketches = random.integers(256, size=(count, SKETCH_SIDE, SKETCH_SIDE, 3), dtype=np.uint8)
     embeddings[-1000:], sketches[-1000:] = embeddings[:1000] + 0.2 * embeddings[1000:2000], sketches[:1000]
     started = time.process_time()
-    firsts, _ = looking.compare(embeddings, sketches, np.arange(count))
+    firsts, _ = features.compare(embeddings, sketches, np.arange(count))
     print(
         f"{count} embeddings: {time.process_time() - started:.0f} CPU seconds, "
         f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10:.0f} MB at most, "

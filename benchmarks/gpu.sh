@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The GPU tests, then the benchmarks behind the GPU targets in docs/performance.md. Run it from the repository's root.
+# The GPU tests, then the benchmarks on a GPU. Run it from the repository's root.
 # With IMAGENETTE and CAMVID set to those folders, it also runs the loader's and the accuracy targets.
 set -uo pipefail
 out=${1:-runs/gpu}

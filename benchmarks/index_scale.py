@@ -17,9 +17,9 @@ from pathlib import Path
 from PIL import Image
 
 from shuffleformer.config.settings import TrainConfig
-from shuffleformer.datasets.opening import open_dataset
 from shuffleformer.loading.schedule import shuffled
 from shuffleformer.loading.workers import load_batches
+from shuffleformer.training.data import open_dataset
 
 CLASSES, BATCH, WORKERS = 1000, 256, 2
 
@@ -48,7 +48,7 @@ def main(scratch, files):
     if not root.exists():
         write_tree(root, int(files))
     before, started = megabytes("/proc/self/status", "VmRSS"), time.perf_counter()
-    data = open_dataset(TrainConfig(data=root, holdout="content"))
+    data = open_dataset(TrainConfig.of({"data": root}))
     data.fingerprint()
     seconds, peak = time.perf_counter() - started, megabytes("/proc/self/status", "VmHWM")
     steps = len(data) // BATCH

@@ -1,8 +1,8 @@
-"""Processor time and memory of opening a table of labels, or a COCO file, for training. Linux only.
+"""Processor time and memory of opening class folders, a table of labels or a COCO file for training. Linux only.
 
-    python benchmarks/label_scale.py SCRATCH table|coco COUNT
+    python benchmarks/label_scale.py SCRATCH folders|table|coco COUNT
 
-COUNT is the rows, or the polygons: seven to a photo, of 24 points each, as in COCO. Photos are hard links to one JPEG.
+COUNT is the photos, or the polygons: seven to a photo, of 24 points each, as in COCO. Photos are hard links.
 """
 
 import json
@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 
 from shuffleformer.config.settings import TrainConfig
-from shuffleformer.datasets.opening import open_dataset
+from shuffleformer.training.data import open_dataset
 
 CLASSES, PER_PHOTO, POINTS = 80, 7, 24
 
@@ -28,6 +28,11 @@ def write_photos(folder, count, shade):
             os.link(folder / f"{number - 1}.jpg", folder / f"{number}.jpg")
         else:
             Image.new("L", (640, 480), shade).save(folder / f"{number}.jpg")
+
+
+def write_folders(root, split, count):
+    for label in range(CLASSES):
+        write_photos(root / split / f"class {label}", -(-count // CLASSES), 40 * len(split))
 
 
 def write_table(root, split, count):
@@ -57,9 +62,9 @@ def megabytes(key):
 def main(scratch, kind, count):
     root = Path(scratch, f"{kind}-{count}")
     for split, size in () if root.exists() else (("train", int(count)), ("val", 100)):
-        {"table": write_table, "coco": write_coco}[kind](root, split, size)
+        {"folders": write_folders, "table": write_table, "coco": write_coco}[kind](root, split, size)
     before, started = megabytes("VmRSS"), time.process_time()
-    open_dataset(TrainConfig(data=root)).fingerprint()
+    open_dataset(TrainConfig.of({"data": root})).fingerprint()
     seconds, growth = time.process_time() - started, megabytes("VmHWM") - before
     print(json.dumps({kind: int(count), "seconds": round(seconds, 2), "peak_growth_mb": round(growth)}))
 

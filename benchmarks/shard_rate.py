@@ -17,10 +17,10 @@ import pyarrow
 import pyarrow.parquet
 
 from shuffleformer.config.settings import TrainConfig
-from shuffleformer.datasets.opening import open_dataset
 from shuffleformer.hardware import Hardware
 from shuffleformer.ranks import ALONE
 from shuffleformer.tasks.classification.training import ClassifierTraining
+from shuffleformer.training.data import open_dataset
 from shuffleformer.training.feed import feed
 from shuffleformer.training.plan import make_plan
 from shuffleformer.training.request import Request
@@ -30,7 +30,7 @@ PHOTOS, BATCH, EPOCHS = 1000, 20, 3
 
 def write_copies(root, source):
     """The photos in one order in all three, so that each batch is the same."""
-    train = open_dataset(TrainConfig(data=source)).train
+    train = open_dataset(TrainConfig.of({"data": source})).train
     chosen = np.unique(np.linspace(0, len(train) - 1, PHOTOS).astype(int))
     for split, positions in (("train", chosen), ("val", chosen[:2])):
         rows = [

@@ -5,6 +5,7 @@ project(shuffleformer LANGUAGES CXX)
 option(EXTENSION "Build the Python extension" ON)
 option(PARITY "Build the parity program, which needs no Python" OFF)
 option(STRICT "Make the compiler's warnings errors" OFF)
+set(ONLY "" CACHE STRING "The instruction sets to build beside portable and the oldest one; all if empty")
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -20,6 +21,8 @@ find_package(Threads REQUIRED)
 add_library(options INTERFACE)
 if(MSVC)
   target_compile_options(options INTERFACE /utf-8 /W3 $<$<BOOL:${STRICT}>:/WX>)
+  # Since 17.10, std::mutex otherwise crashes in a process that has loaded an older C++ runtime first.
+  add_compile_definitions(_DISABLE_CONSTEXPR_MUTEX_CONSTRUCTOR)
 else()
   # Floats are fused only where the source says so, or a token's result would depend on its place in a tile.
   target_compile_options(options INTERFACE -fno-math-errno -ffp-contract=off -Wall -Wextra -Wshadow
@@ -27,16 +30,20 @@ else()
 endif()
 
 add_library(engine STATIC)
-foreach(name block convolution fpn matrix memory mixer network processor resize team winograd)
+foreach(name block convolution fpn matrix memory mixer network processor pyramid resize team winograd
+             training/local training/product training/dense)
   target_sources(engine PRIVATE ${cpp}/${name}.cpp)
 endforeach()
 set_target_properties(engine PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0) # compiles far sooner
 target_include_directories(engine INTERFACE ${cpp}/..)
-target_link_libraries(engine PUBLIC options Threads::Threads)
+target_link_libraries(engine PUBLIC options Threads::Threads ${CMAKE_DL_LIBS})
 
 # One instruction set's kernels. A compiler that is too old for its flags leaves it out.
 function(add_kernels name header)
   cmake_parse_arguments(PARSE_ARGV 2 given "" "" "DEFINE;GNU;MSVC")
+  if(ONLY AND NOT name IN_LIST ONLY AND NOT name MATCHES "^(portable|avx2|neon)$")
+    return()
+  endif()
   if(CMAKE_CXX_COMPILER_ID STREQUAL MSVC)
     set(flags ${given_MSVC})
   else()
@@ -97,9 +104,14 @@ if(EXTENSION)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                   OUTPUT_STRIP_TRAILING_WHITESPACE)
   find_package(nanobind CONFIG REQUIRED)
-  nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${cpp}/binding.cpp)
+  nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${cpp}/binding.cpp ${cpp}/training/binding.cpp)
+  set_target_properties(_core PROPERTIES UNITY_BUILD ON)
   if(TARGET nanobind-static)
     set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    if(NOT MSVC) # a call takes milliseconds, so the time to compile counts for more than the time to make one
+      target_compile_options(nanobind-static PRIVATE -O1)
+      target_compile_options(_core PRIVATE -O1)
+    endif()
   endif()
   target_link_libraries(_core PRIVATE engine)
   install(TARGETS _core LIBRARY DESTINATION shuffleformer/engines/native)

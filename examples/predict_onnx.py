@@ -62,6 +62,8 @@ def main(model, path, mask_path="mask.png"):
     metadata = session.get_modelmeta().custom_metadata_map
     config = json.loads(metadata["config.json"])
     view, ours, photo = config["pretrained_cfg"], config["shuffleformer"], read_photo(path)
+    if ours["task"] == "detect":
+        sys.exit("This example does not decode boxes. docs/detection.md has the lines that do.")
     segments = ours["task"] == "segment"
     image = segmenter_view(photo, view, ours["fit"]) if segments else classifier_view(photo, view)
     pixels = (np.asarray(image) / 255 - view["mean"]) / view["std"]

@@ -1,10 +1,11 @@
-# A short phase at 224 px after decay.yaml, so that the weights work from 112 to 224 px.
+# Ends a decayed run, given as --init, at the sizes that users train at: 128, 168 and 224 pixels.
+steps: 210
+batch_size: 48
+accumulate: 6
 image_size: 224
+scales: [0.572, 0.572, 0.75, 1]
 crop_area: 0.35
-steps: 40
-batch_size: 32
 frozen_stages: 1
-lr: 0.002
-warmup_steps: 4
-schedule: linear
-seed: 3
+lr: 0.0005
+warmup_steps: 8
+seed: 4

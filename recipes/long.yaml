@@ -1,10 +1,11 @@
-# Distillation of open length, up to 1,280,000 views. Give --init a fitted model, and branch decay.yaml off last/.
-image_size: 112
-steps: 20000
-batch_size: 64
+# Distillation of open length, mostly on small views, which are cheap. Give --init, and finish from its last/.
+steps: 1200
+batch_size: 96
+scales: [0.5, 0.5, 0.5, 0.5, 0.5, 0.5, 0.5, 0.5, 0.5, 0.75, 0.75, 0.75, 0.75, 0.75, 0.75, 1]
+crop_area: 0.15
+mixup: 0.1
 frozen_stages: 1
-lr: 0.006
+lr: 0.003
 schedule: constant
 warmup_steps: 25
-eval_every: 125
-seed: 1
+seed: 2

@@ -15,8 +15,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from shuffleformer.config.settings import TrainConfig
-from shuffleformer.datasets.opening import open_dataset
 from shuffleformer.store.spec import ModelSpec
+from shuffleformer.training.data import open_dataset
 
 SIDE = 48
 SHAPES = ["box", "disc"]  # picture i shows SHAPES[i % 2], and its mask has the value i % 2 + 1
@@ -32,7 +32,9 @@ def read(root, **settings):
 
 
 def summary(found):
-    return found.task, found.classes, len(found.train), len(found.val)
+    """With the sizes of train and val as the data has them, before any photos were held out."""
+    given = 0 if found.held_out else len(found.val)
+    return found.task, found.classes, len(found.train) + len(found.val) - given, given
 
 
 def model_of(found):

@@ -1,5 +1,7 @@
 """The backbone inside the libraries that people use backbones from."""
 
+from functools import partial
+
 import pytest
 import timm
 import torch
@@ -42,7 +44,13 @@ def test_torchvisions_faster_rcnn_with_trained_weights(trained):
 
     body = timm.create_model(f"local-dir:{trained / 'best'}", pretrained=True, features_only=True)
     assert torch.equal(body.stages_3.embed.weight, weights(trained / "best")["stages.3.embed.weight"])
-    backbone = BackboneWithFPN(body, {f"stages_{i}": str(i) for i in range(4)}, body.feature_info.channels(), 32)
+    backbone = BackboneWithFPN(
+        body,
+        {f"stages_{i}": str(i) for i in range(4)},
+        body.feature_info.channels(),
+        32,
+        norm_layer=partial(torch.nn.GroupNorm, 4),
+    )
     anchors = AnchorGenerator([(8,), (16,), (32,), (64,), (128,)], [(0.5, 1, 2)] * 5)
     model = FasterRCNN(backbone, 3, min_size=64, max_size=96, rpn_anchor_generator=anchors)
     target = {"boxes": torch.tensor([[5.0, 5, 40, 50]]), "labels": torch.tensor([1])}
@@ -53,5 +61,5 @@ def test_torchvisions_faster_rcnn_with_trained_weights(trained):
 def test_the_hub_reads_the_model_card(trained):
     card = ModelCard.load(trained / "best" / "README.md")
     assert (card.data.library_name, card.data.pipeline_tag) == ("timm", "image-classification")
-    assert "top-1 100.00% on 9 images" in card.text
+    assert "top-1 100.00%, balanced accuracy 100.00% on 9 images" in card.text
     assert '    "green"\n' in card.text

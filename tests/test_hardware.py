@@ -55,7 +55,7 @@ def test_auto_takes_the_faster_precision(files, bf16, monkeypatch, vendor, amx, 
     assert Hardware.choose("cpu").precision == faster
 
 
-@pytest.mark.parametrize(("began", "now"), [("bf16", "bf16"), ("fp32", "fp32"), ("", "bf16"), ("fp16", "fp32")])
+@pytest.mark.parametrize(("began", "now"), [("bf16", "bf16"), ("fp32", "fp32"), ("fp16", "fp32")])
 def test_a_resumed_run_keeps_its_precision_where_the_device_has_it(bf16, began, now):
     assert Hardware(torch.device("cpu"), "fp32").resuming(began).precision == now
 
@@ -102,12 +102,3 @@ def test_a_gpu_on_windows_gets_workers_where_no_script_would_run_twice(files, mo
     monkeypatch.setattr(platform, "system", lambda: "Windows")
     monkeypatch.setattr("shuffleformer.machine.main_is_guarded", from_command_line)
     assert Hardware(torch.device("cuda"), "bf16").default_workers() == workers
-
-
-def test_gloo_stands_in_for_nccl():
-    from shuffleformer.training.step import learner
-
-    with mock.patch.multiple(learner, dist=mock.DEFAULT, DistributedDataParallel=mock.DEFAULT) as patched:
-        patched["dist"].is_nccl_available.return_value = False
-        learner.Learner._spread(mock.Mock(**{"_hardware.device.type": "cuda"}), torch.nn.Identity())
-    patched["dist"].new_group.assert_called_once_with(backend="gloo")

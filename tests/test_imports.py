@@ -1,7 +1,6 @@
-import re
-import shutil
 import subprocess
 import sys
+import tomllib
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -11,9 +10,7 @@ from packaging.requirements import Requirement
 
 import shuffleformer
 from shuffleformer.images.preprocessing import Preprocessing
-from shuffleformer.inference import named
 from shuffleformer.store.model_folder import write_model
-from shuffleformer.store.reference import ModelRef
 from shuffleformer.store.spec import ModelSpec
 
 
@@ -65,13 +62,6 @@ def test_a_shuffleformer_predicts_and_is_scored_on_a_cpu_without_torch(serving):
     assert run(serving + "print(statuses, {'torch', 'timm'} & {*sys.modules})").splitlines()[-1] == "[0, 0, 0] set()"
 
 
-def test_a_pretrained_name_needs_torch_only_the_first_time(serving, tmp_path):
-    folder = named._folder(ModelRef("name", "shuffleformer_minute.some_tag"))
-    shutil.copytree(tmp_path / "classify", folder)
-    script = f"{serving}print(shuffleformer.load('shuffleformer_minute.some_tag').classes, 'torch' in sys.modules)"
-    assert run(script).splitlines()[-1] == f"{[*COLOURS]} False"
-
-
 def link_with_requirements(name, site):
     package = distribution(name)
     for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
@@ -82,15 +72,28 @@ def link_with_requirements(name, site):
             link_with_requirements(requirement.name, site)
 
 
-def test_the_manuals_install_for_servers_is_enough(serving, tmp_path, request):
-    manual = (request.config.rootpath / "docs/deployment.md").read_text()
+def test_the_base_install_is_enough_for_all_but_fine_tuning(serving, tmp_path, request):
+    project = tomllib.loads((request.config.rootpath / "pyproject.toml").read_text())["project"]
     (site := tmp_path / "site").mkdir()
     (site / "shuffleformer").symlink_to(Path(shuffleformer.__file__).parent)
-    for name in re.search(r"^pip install (cyclopts .*)", manual, re.MULTILINE)[1].split():
-        link_with_requirements(name, site)
-    refused = "train --data data --out run", "predict resnet18 data", "predict ./classify data --precision fp32"
+    for requirement in project["dependencies"]:
+        link_with_requirements(Requirement(requirement).name, site)
+    done = (
+        "train --data data --out run --init ./classify --freeze",
+        "eval run --data data --out scores",
+        "audit --data data --model run",
+        "embed run data --out features.npz",
+    )
+    refused = (
+        "train --data data --out other",
+        "predict resnet18 data",
+        "predict run data --precision fp32",
+        "export run --out a.onnx",
+    )
     script = f"import sys; sys.path.insert(0, {str(site)!r})\n{serving}"
-    script += f"print(statuses, [main(line.split()) for line in {refused}])"
+    script += f"print(statuses, *([main(line.split()) for line in lines] for lines in {(done, refused)}))"
     result = subprocess.run([sys.executable, "-I", "-S", "-c", script], text=True, capture_output=True)
-    assert result.stdout.splitlines()[-1:] == ["[0, 0, 0] [2, 2, 2]"], result.stderr
-    assert result.stderr.count("is not installed") == 3
+    assert result.stdout.splitlines()[-1:] == ["[0, 0, 0] [0, 0, 0, 0] [2, 2, 2, 2]"], result.stderr
+    assert result.stderr.count('pip install ".[train]"') == 4
+    assert "Or add --freeze" in result.stderr
+    assert not (site / "torch").exists()

@@ -1,33 +1,20 @@
-"""The package as users get it, and the manual as they read it."""
+"""The package as users get it."""
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from helpers import COLOURS, noisy, write_classes
+from pages import ROOT, commands
 from PIL import Image
 
 import shuffleformer
-from shuffleformer.cli.app import app
+from shuffleformer.engines.native.network import set_for_inference
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "CONTRIBUTING.md"]
 COMPILED = {".pyc", ".so", ".pyd"}
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
-
-
-def commands(page):
-    lines = (line for block in blocks(page, "sh") for line in block.replace("\\\n", "").splitlines())
-    words = (shlex.split(line, comments=True) for line in lines)
-    return [line[line.index("shuffleformer") + 1 :] for line in words if "shuffleformer" in line]
 
 
 def install(requirement, target, **environment):
@@ -54,7 +41,8 @@ def why_engine_is_missing(folder):
 
 @pytest.fixture(scope="module")
 def from_wheel(tmp_path_factory):
-    return install(ROOT, tmp_path_factory.mktemp("wheel"))
+    """Without the kernels that this processor would never choose. The editable install has compiled those."""
+    return install(ROOT, tmp_path_factory.mktemp("wheel"), SKBUILD_CMAKE_DEFINE=f"ONLY={set_for_inference()}")
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +59,8 @@ def newcomers_folder(from_wheel, tmp_path_factory):
     where = "from importlib.util import find_spec; print(find_spec('shuffleformer').origin)"
     assert subprocess.check_output([sys.executable, "-c", where], **options).startswith(str(from_wheel))
     outputs = [
-        subprocess.check_output([from_wheel / "bin/shuffleformer", *line], **options) for line in commands(PAGES[0])
+        subprocess.check_output([from_wheel / "bin/shuffleformer", *line], **options)
+        for line in commands(ROOT / "README.md")
     ]
     (folder / "outputs.txt").write_text("".join(outputs))
     return folder
@@ -81,14 +70,6 @@ def test_the_readmes_commands_train_predict_and_export(newcomers_folder):
     assert re.search(r"photos/a\.jpg +cat", (newcomers_folder / "outputs.txt").read_text())
     assert shuffleformer.load(newcomers_folder / "pets.onnx").classes == ["cat", "dog"]
     assert (newcomers_folder / "runs/pets/report.html").exists()
-
-
-def test_the_manuals_python_examples_run(newcomers_folder, monkeypatch, capsys):
-    monkeypatch.chdir(newcomers_folder)
-    for page in PAGES:
-        for example in blocks(page, "python"):
-            exec(compile(example, str(page), "exec"), {})
-    assert "'label': 'cat'" in capsys.readouterr().out
 
 
 def test_a_git_url_without_a_compiler_installs_all_but_the_engine(from_wheel, tmp_path):
@@ -105,14 +86,3 @@ def test_a_git_url_without_a_compiler_installs_all_but_the_engine(from_wheel, tm
     assert package_files(installed) == package_files(from_wheel) == python_side
     assert why_engine_is_missing(from_wheel).strip() == "None"
     assert "install a C++ compiler" in why_engine_is_missing(installed)
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_manuals_flags_and_links_exist(page):
-    for line in commands(page):
-        assert app.parse_args(line, exit_on_error=False)[0] is not None
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        linked = page.parent / target if target else page
-        assert linked.exists()
-        headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE) if anchor else [""]
-        assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

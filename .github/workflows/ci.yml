@@ -29,7 +29,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      # The README's command for a machine without make.
+      # CONTRIBUTING.md's command for a machine without make.
       - run: pip install -e ".[dev]" && pytest
         shell: bash
 
@@ -37,7 +37,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint, test-oldest]
+        target: [lint, docs, test-oldest]
     runs-on: ubuntu-latest
     timeout-minutes: 60
     steps:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from wrapt import register_post_import_hook
 
-from shuffleformer.errors import UserError
+from shuffleformer.errors import UserError, needs_extra
 
 if TYPE_CHECKING:
     from shuffleformer.auditing.audit import audit
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from shuffleformer.pretraining.pretrain import pretrain
     from shuffleformer.training.train import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "SemanticFPN",
     "ShuffleMixing",
@@ -66,7 +66,10 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'shuffleformer' has no attribute '{name}'")
-    return getattr(import_module(f"shuffleformer.{_MODULES[name]}"), name)
+    try:
+        return getattr(import_module(f"shuffleformer.{_MODULES[name]}"), name)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(f"shuffleformer.{name} {needs_extra(str(error.name))}", name=error.name) from None
 
 
 def __dir__() -> list[str]:

@@ -3,10 +3,11 @@
 import difflib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 
 class UserError(ValueError):
-    """A mistake in the arguments or files. The message names the cause and the fix."""
+    """A `ValueError` for a mistake in the arguments or files. Its message names the cause and the fix."""
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
@@ -40,5 +41,19 @@ def reading_stored(source: object, fix: str) -> Iterator[None]:
         yield
     except UserError:
         raise
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise UserError(f"{source} is damaged, or was written by another program. {fix}") from None
+
+
+def is_installed(module: str) -> bool:
+    return find_spec(module) is not None
+
+
+def needs_extra(module: str) -> str:
+    """The end of a sentence, for a module that is missing."""
+    if (name := module.partition(".")[0]) not in ("torch", "torchvision", "timm"):
+        return f"needs {name}, which is not installed. Install the package with its dependencies."
+    return (
+        f"needs {name}, which is not installed. It comes with the train extra: in the source folder, run "
+        'pip install ".[train]", or ".[onnx]" to export too.'
+    )

@@ -26,6 +26,10 @@ def has_native_bf16(device: torch.device) -> bool:
     )
 
 
+def has_amx() -> bool:
+    return torch.cpu._is_amx_tile_supported()
+
+
 def untried_gpu_paths() -> bool:
     """Whether the user asked for the Triton kernels, CUDA graphs and compiled training. None has run on a GPU."""
     return os.environ.get("SHUFFLEFORMER_FAST_GPU") == "1"
@@ -40,7 +44,7 @@ def _fastest_precision(device: torch.device) -> str:
     if device.type == "cuda":
         return "bf16" if has_native_bf16(device) else "fp16"
     # Intel's bf16 instructions are slower than its fp32 ones, unless it has AMX. AMD's are faster.
-    return "bf16" if has_native_bf16(device) and (torch.cpu._is_amx_tile_supported() or not is_intel()) else "fp32"
+    return "bf16" if has_native_bf16(device) and (has_amx() or not is_intel()) else "fp32"
 
 
 def _why_unusable(gpu: str) -> str | None:
@@ -98,12 +102,11 @@ class Hardware:
         return cls(chosen, _fastest_precision(chosen) if precision == "auto" else precision, ranks)
 
     def resuming(self, began_in: str) -> Self:
-        """For --precision auto: what the run began in, if this device has it. Release 0.1.0 preferred bf16."""
+        """For --precision auto: what the run began in, if this device has it."""
         native = {"fp32": True, "bf16": has_native_bf16(self.device), "fp16": self.device.type == "cuda"}
-        if native.get(began_in or "bf16"):
-            return replace(self, precision=began_in or "bf16")
-        if began_in:
-            say(f"The run began in {began_in}, which this device lacks. It goes on in {self.precision}.")
+        if native.get(began_in):
+            return replace(self, precision=began_in)
+        say(f"The run began in {began_in}, which this device lacks. It continues in {self.precision}.")
         return self
 
     def for_training(self) -> Self:
@@ -117,7 +120,7 @@ class Hardware:
         return f"{devices} in {self.precision}"
 
     def autocast(self) -> torch.autocast:
-        reduced = self.precision != "fp32"
+        reduced = self.precision in ("bf16", "fp16")
         return torch.autocast(self.device.type, DTYPES[self.precision] if reduced else None, enabled=reduced)
 
     def place(self, network: nn.Module) -> nn.Module:

@@ -3,17 +3,17 @@
 import hashlib
 import json
 import os
-import re
+import shutil
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
-from shuffleformer.atomic import write_file
+from shuffleformer.atomic import write_file, writing
 from shuffleformer.errors import UserError
 
 LEDGER = ".shuffleformer-outputs"
-PREDICTION_MARK = "shuffleformer prediction"
 
 
 class Outputs:
@@ -50,7 +50,8 @@ class Outputs:
         if not path.stat().st_size:
             return True
         if name not in self._digests:
-            return _is_recognised(path)
+            # An ONNX file travels alone, so it is told by its metadata.
+            return path.suffix.lower() == ".onnx" and b'"shuffleformer": {"format_version"' in path.read_bytes()
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:16] in self._digests[name]
 
@@ -64,40 +65,33 @@ class Outputs:
     def write(self, name: str, content: bytes, sources: Collection[str] = ()) -> Path:
         """`name` may lead into a subfolder, with forward slashes."""
         self.check(name)
-        path, entry = self.folder / name, (name, hashlib.sha256(content).hexdigest()[:16], list(sources))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # First, so that the ledger knows the file whenever the process dies. A model travels alone, and has none.
-        if path.suffix.lower() != ".onnx":
-            with (self.folder / LEDGER).open("ab") as ledger:
-                ledger.write(b"\n" + json.dumps(entry).encode())
-            self._note(*entry)
+        (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix.lower() != ".onnx":  # first, so that the ledger knows the file whenever the process dies
+            self.enter(name, content, sources)
         write_file(path, content)
         return path
 
+    def copy(self, name: str, content: IO[bytes], sources: Collection[str] = ()) -> Path:
+        """`write`, of a file that need not fit into memory."""
+        self.check(name)
+        (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        content.seek(0)
+        self._enter(name, hashlib.file_digest(content, "sha256").hexdigest(), sources)  # type: ignore[call-overload]
+        content.seek(0)
+        with writing(path) as file:
+            shutil.copyfileobj(content, file)
+        return path
 
-def _is_recognised(path: Path) -> bool:
-    """Whether a file that no ledger lists is ours, by the exact form that release 0.1.0 gave it."""
-    kind = path.parent.name if path.parent.name in ("masks", "overlays") else None
-    if kind and path.suffix in (".png", ".jpg"):
-        with path.open("rb") as file:
-            is_marked = PREDICTION_MARK.encode() in file.read(256)
-        # An editor may keep the mark. A mask was written just before its overlay, so a later one has been corrected.
-        overlay = path.parent.with_name("overlays") / f"{path.stem}.jpg"
-        return is_marked and not (overlay.exists() and path.stat().st_mtime > overlay.stat().st_mtime + 2)
-    if path.suffix.lower() == ".onnx":
-        return b'"shuffleformer": {"format_version"' in path.read_bytes()
-    if partner := _PARTNERS.get(path.name):
-        return path.with_name(partner).is_file() and _is_recognised(path.with_name(partner))
-    return path.name in _FORMS and re.fullmatch(_FORMS[path.name], path.read_bytes(), re.DOTALL) is not None
+    def enter(self, name: str, content: bytes, sources: Collection[str] = ()) -> None:
+        self._enter(name, hashlib.sha256(content).hexdigest(), sources)
+
+    def _enter(self, name: str, digest: str, sources: Collection[str]) -> None:
+        entry = name, digest[:16], list(sources)
+        with (self.folder / LEDGER).open("ab") as ledger:
+            ledger.write(b"\n" + json.dumps(entry).encode())
+        self._note(*entry)
 
 
-_PARTNERS = {"bench.png": "bench.json", "ablation.png": "ablation.json", "recipe.yaml": "inputs.sha256"}
-_FORMS = {
-    "report.html": rb"\s*<!doctype html>.{,400}<title>[^<]* \xc2\xb7 ShuffleFormer</title>.*</html>\s*",
-    "metrics.json": rb'\{\n  "samples": \d+,\n  "(top1|miou)": .*\n  "per_class": \{.*\n  \}\n\}',
-    "predictions.csv": rb"path,label,score(,description)?\r\n([^\r]*,[01]\.\d{6}(,[^\r]*)?\r\n)++",
-    "bench.json": rb'\[\n \{\n  "name": .*\n  "images_per_second": .*\n \}\n\]',
-    "ablation.json": rb'\[\n \{\n  "variant": .*\n  "paper_note": .*\n \}\n\]',
-    "ablation.md": rb"# .*\n!\[The same as a plot\]\(ablation\.png\)\n",
-    "inputs.sha256": rb"[0-9a-f]{128,}",
-}
+def is_output(path: Path) -> bool:
+    """Whether this package wrote the file, and nobody has edited it since."""
+    return path.with_name(LEDGER).exists() and Outputs(path.parent).may_write(path.name)

@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw, ImageOps
 
 import shuffleformer
 from shuffleformer import UserError
-from shuffleformer.auditing import neighbours
 from shuffleformer.auditing.copies import join_copies, sketch
+from shuffleformer.study import neighbours
 
 
 def picture(colour, seed):
@@ -95,9 +95,9 @@ def test_a_wrong_mask_comes_first(stripe_segmenter, tmp_path):
     Image.fromarray((np.asarray(Image.open(mask)) + 1) % 3).save(mask)
     found = shuffleformer.audit(data, tmp_path / "out", model=stripe_segmenter)
     assert found["suspects"][0]["path"] == str(data / "images/val/2.png")
-    assert len(Page(tmp_path / "out/audit.html").pictures) >= 2 * len(found["suspects"]) == 4
+    assert len(Page(tmp_path / "out/audit.html").pictures) >= 3 * len(found["suspects"]) == 6
     shuffleformer.evaluate(stripe_segmenter, data, out=tmp_path / "out")
-    assert Page(tmp_path / "out/report.html").text.split("The worst overlays")[1].split(".png")[0].endswith(" 2")
+    assert Page(tmp_path / "out/report.html").text.split("The worst predictions")[1].split(".png")[0].endswith(" 2")
 
 
 def test_a_mirror_image_is_a_copy_and_a_scratched_part_is_not():

@@ -17,23 +17,23 @@ def test_the_commands_work_together_and_json_is_pure(cli, data, tmp_path, monkey
     run = tmp_path / "run"
     status, out, log = cli(
         *("train", "--data", data, "--out", run, "--model", SMALL, "--epochs", 2, "--image-size", 32, 48),
-        *("--no-flip", "--mixer", "pool", "--json"),
+        *("--no-flip", "--mixer", "pool", "--precision", "fp32", "--json"),
     )
     assert status == 0
     assert "images/s" in log
     assert "\x1b" not in log
     stored = yaml.safe_load((run / "config.yaml").read_text())
     assert (stored["image_size"], stored["flip"], stored["mixer"]) == ([32, 48], False, "pool")
-    scores = json.loads(cli("eval", run, "--data", data, "--json")[1])
+    scores = json.loads(cli("eval", run, "--data", data, "--precision", "fp32", "--json")[1])
     assert scores.items() <= json.loads(out).items()
-    predictions = json.loads(cli("predict", run, data / "val", "--json")[1])
+    predictions = json.loads(cli("predict", run, data / "val", "--precision", "fp32", "--json")[1])
     right = [f"/{one['top'][0]['label']}/" in one["path"] for one in predictions]
     assert 100 * sum(right) / 9 == pytest.approx(scores["top1"])
     assert json.loads(cli("info", run, "--json")[1])[0]["image_size"] == [32, 48]
 
 
 def test_results_for_people(cli, trained, data):
-    assert "top-1 100.00% on 9 images" in cli("eval", trained, "--data", data)[1]
+    assert "top-1 100.00%, balanced accuracy 100.00% on 9 images" in cli("eval", trained, "--data", data)[1]
     assert cli("predict", trained, data / "val/red/0.png")[1].split()[:2] == [str(data / "val/red/0.png"), "red"]
     assert "29,488,648" in cli("info", "shuffleformer_tiny")[1]
 
@@ -70,7 +70,7 @@ def test_predict_finishes_the_rest_and_exits_with_1(cli, trained, data, tmp_path
         ("eval shuffleformer_minute --data DATA", "No pretrained weights"),
         ("eval resnet50.a9 --data DATA", "no weights named"),
         ("eval DATA --data DATA", "not a run folder"),
-        ("eval RUN --data DATA --split test", "only: train, val"),
+        ("eval RUN --data DATA --split test", "only for: train, val"),
         ("predict RUN", "Give image files"),
         ("predict RUN nowhere", "does not exist"),
         ("predict RUN RUN", "no images"),
@@ -99,7 +99,11 @@ def test_python_dash_m():
 def test_trains_help_has_every_setting_with_a_newcomers_first_and_shows_defaults():
     command = [sys.executable, "-m", "shuffleformer", "train", "--help"]
     text = subprocess.check_output(command, env=os.environ | {"COLUMNS": "300"}, text=True)
-    assert all(f"{flag(name)} " in text for name in TrainConfig.model_fields)
+    assert all(f"{flag(name)} " in text for name in TrainConfig.whole().model_fields)
     assert text.index("Start here") < text.index("--data PATH") < text.index("--epochs INT") < text.index("--task")
+    _, first, *_, last = text.split("╭─")
+    assert len(re.findall(r"^│ --", first, re.MULTILINE)) == 12
+    assert last.startswith(" The paper's experiments")
+    assert "--mixer" in last
     assert re.search(r"--val-fraction .*\[default: 0.2\]", text)
     assert re.search(r"--lr .*\[default: from the recipe\]", text)

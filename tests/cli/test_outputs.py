@@ -1,6 +1,5 @@
 """No command replaces a file of the user's."""
 
-import json
 import os
 import shutil
 
@@ -30,23 +29,6 @@ def test_the_users_file_stops_the_command(cli, data, trained, tmp_path, command,
     status, _, log = cli(*({"DATA": data, "RUN": trained}.get(word, word) for word in command.split()), "--out", out)
     assert (status, contents(out)) == (2, {out / name: b"mine"})
     assert name in log
-
-
-AS_RELEASED = {
-    "report.html": "<!doctype html>\n<html>\n<head>\n<title>Evaluation · ShuffleFormer</title>\n</html>",
-    "metrics.json": json.dumps({"samples": 1, "top1": 100.0, "per_class": {"red": {"samples": 1}}}, indent=2),
-    "predictions.csv": "path,label,score\r\na.png,red,0.472485\r\n",
-}
-
-
-def test_the_outputs_of_release_0_1_are_replaced_and_then_todays(cli, data, trained, tmp_path):
-    (out := tmp_path / "out").mkdir()
-    for name, text in AS_RELEASED.items():
-        (out / name).write_bytes(text.encode())
-    for _ in range(2):
-        assert cli("eval", trained, "--data", data, "--out", out)[0] == 0
-        assert cli("predict", trained, data, "--out", out)[0] == 0
-    assert all((out / name).read_bytes() != text.encode() for name, text in AS_RELEASED.items())
 
 
 @pytest.fixture(scope="module")

@@ -6,12 +6,12 @@ from helpers import COLOURS, QUICK, noisy, write_classes
 import shuffleformer
 from shuffleformer import UserError
 from shuffleformer.config.settings import TrainConfig
-from shuffleformer.datasets.opening import open_dataset
 from shuffleformer.datasets.wordnet import match_words
+from shuffleformer.training.data import open_dataset
 
 
 def read(root):
-    return open_dataset(TrainConfig(data=root))
+    return open_dataset(TrainConfig.of({"data": root}))
 
 
 @pytest.mark.parametrize(("train", "val"), [("train", "valid"), ("training", "validation"), ("Train", "VAL")])
@@ -57,7 +57,7 @@ def test_imagenet_classes_match_in_words_where_that_is_unambiguous():
         (["train/a.png", "val/b.png"], "no class folders.\nExpected"),
         (["cat/a.png", "cat/b.png"], "one class"),
         (["cat/a.png", "dog/a.png"], "too few"),
-        (["val/cat/a.png"], "no 'train' folder"),
+        (["val/cat/a.png"], "no labels for a 'train' split"),
         (["train/a/a.png", "train/b/a.png", "val/c/a.png"], "training data does not have: c"),
         (["train/a/a.png", "val/a/a.png", "valid/a/a.png"], "both 'val' and 'valid'"),
     ],

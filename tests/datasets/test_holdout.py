@@ -3,7 +3,7 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shuffleformer.datasets.holdout import hold_out
+from shuffleformer.datasets.holdout.rules import hold_out
 
 
 @given(st.lists(st.integers(2, 40), min_size=1, max_size=6), st.integers(0, 9))

@@ -3,7 +3,7 @@ import pytest
 from helpers import noisy, picture
 from PIL import Image
 
-from shuffleformer.datasets.identity import among, identify, marks_of
+from shuffleformer.datasets.holdout.identity import among, identify, marks_of
 from shuffleformer.datasets.images import ImageFiles
 
 

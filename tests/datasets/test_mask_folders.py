@@ -7,13 +7,13 @@ from PIL import Image
 
 from shuffleformer import UserError
 from shuffleformer.config.settings import TrainConfig
-from shuffleformer.datasets.opening import open_dataset
+from shuffleformer.training.data import open_dataset
 
 TABLE = np.uint8([[0, 0, 0], [128, 0, 0], [0, 128, 0]])
 
 
 def read(root, **settings):
-    return open_dataset(TrainConfig(data=root, task="segment", **settings))
+    return open_dataset(TrainConfig.of(dict(data=root, task="segment", **settings)))
 
 
 def test_colour_masks_need_a_table(tmp_path):
@@ -32,8 +32,6 @@ def test_colour_masks_need_a_table(tmp_path):
 def test_only_0_and_255_is_two_classes(tmp_path):
     write_scenes(tmp_path, lambda mask: Image.fromarray(np.uint8(255 * (mask == 1))))
     assert read(tmp_path).classes == ["background", "foreground"]
-    with pytest.raises(UserError, match="--binary-masks"):
-        read(tmp_path, layout="plain")
     assert read(tmp_path, binary_masks=True).classes == ["0", "1"]
 
 
@@ -50,7 +48,7 @@ def test_only_0_and_255_is_two_classes(tmp_path):
         (lambda mask: shutil.copy(mask, mask.with_suffix(".tif")), "the same name"),
         (lambda mask: mask.write_bytes(b""), r"mask .*val/1\.png: it is damaged"),
         (lambda mask: Image.new("L", (64, 48)).save(mask, "JPEG"), "Save masks as PNG"),
-        (lambda mask: shutil.rmtree(mask.parent), "no folder of masks"),
+        (lambda mask: shutil.rmtree(mask.parent), r"no mask for .*images/val/0\.png"),
         (lambda mask: shutil.rmtree(mask.parents[1]), "Expected DATA/images/SPLIT"),
     ],
 )

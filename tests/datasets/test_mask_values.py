@@ -4,11 +4,10 @@ import zlib
 
 import numpy as np
 import pytest
-from cases import CASES, COLORS, NAMES, SIDE, binary, mask, model_of, pairs, paletted, photo, put, read, summary
+from cases import CASES, COLORS, NAMES, SIDE, binary, mask, pairs, paletted, photo, put, read, summary
 from PIL import Image
 
 from shuffleformer import UserError
-from shuffleformer.datasets.opening import open_split
 from shuffleformer.images.masks import IGNORE, MaskRules
 
 
@@ -48,13 +47,6 @@ def test_the_stored_indices_are_read_at_any_depth(tmp_path, suffix, encode):
     assert_masks(found)
 
 
-def test_a_released_model_keeps_the_stretched_greys_that_it_learned(tmp_path):
-    pairs(tmp_path, lambda i: few_bits(mask(i), 2))
-    old = read(tmp_path, layout="plain")
-    model = model_of(old)
-    assert np.array_equal(open_split(tmp_path, "val", model).targets.mask(1, old.masks), mask(13, (0, 85, 170)))
-
-
 def test_black_and_white_in_any_mix_of_modes(tmp_path):
     def inverted_palette(values):
         image = Image.fromarray(np.uint8(values == 0))
@@ -81,6 +73,7 @@ def test_black_and_white_in_any_mix_of_modes(tmp_path):
         ((1, 2, 3), {}, ["1", "2", "3"], (0, 1, 2)),
         ((1, 2, 255), {}, ["1", "2"], (0, 1, IGNORE)),
         ((0, 1, 3), {}, ["0", "1", "2", "3"], (0, 1, 3)),
+        ((0, 7, 14), {}, ["0", "7", "14"], (0, 1, 2)),
         ((0, 38, 75), {}, ["0", "38", "75"], (0, 1, 2)),
         ((0, 100, 255), {"ignore_index": 255}, ["0", "100"], (0, 1, IGNORE)),
         ((0, 100, 255), {"num_classes": 2}, ["0", "100"], (0, 1, IGNORE)),
@@ -157,7 +150,7 @@ def test_pairs_under_other_names(tmp_path, photos, masks):
     for i in range(10):
         put(tmp_path / photos.format(i + 5), photo(i))
         put(tmp_path / masks.format(i + 5), mask(i))
-    assert summary(read(tmp_path)) == ("segment", ["0", "1", "2"], 8, 2)
+    assert summary(read(tmp_path)) == ("segment", ["0", "1", "2"], 10, 0)
 
 
 def test_a_doubt_is_settled_by_a_flag(tmp_path):
@@ -173,14 +166,14 @@ def test_a_doubt_is_settled_by_a_flag(tmp_path):
     assert len(read(tmp_path / "b", labels=tmp_path / "b/train/labels").val) == 4
 
 
-@pytest.mark.parametrize("names", [("mask", "no_mask"), ("invalid", "valid"), ("control", "test"), ("images", "text")])
+@pytest.mark.parametrize("names", [("mask", "no_mask"), ("invalid", "valid"), ("images", "text")])
 def test_classes_may_sound_like_masks_or_splits(tmp_path, names):
     for i in range(8):
         put(tmp_path / names[i % 2] / f"{i // 2}.jpg", photo(i))
     assert read(tmp_path).classes == list(names)
 
 
-@pytest.mark.parametrize("names", [("cat", "dog", "test"), ("fold_1", "fold_2"), ("images", "labels")])
+@pytest.mark.parametrize("names", [("control", "test"), ("fold_1", "fold_2"), ("images", "labels")])
 def test_other_folders_are_refused_as_classes_unless_forced(tmp_path, names):
     for i in range(12):
         put(tmp_path / names[i % len(names)] / f"{i // len(names)}.jpg", photo(i))

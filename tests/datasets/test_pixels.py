@@ -5,6 +5,7 @@ from cases import CASES, photo, put, read, shape
 from PIL import Image
 
 from shuffleformer import UserError
+from shuffleformer.datasets.source import open_images
 from shuffleformer.images.decoding import read_image
 
 
@@ -23,7 +24,7 @@ def write(root, encode):
         (lambda pixels: pixels.astype(np.uint16) * 16, (0, 4095)),
         (lambda pixels: pixels.astype(np.float32), (40, 244)),
         (lambda pixels: pixels[..., 0].astype(np.int16) - 1000, (-960, -761)),
-        (lambda pixels: pixels.astype(np.uint16) * 257, None),
+        (lambda pixels: pixels.astype(np.uint16) * 257, (0, 65535)),
         (lambda pixels: pixels[..., 0] / np.float32(255), None),
     ],
 )
@@ -58,3 +59,25 @@ def test_a_preview_is_no_page_and_each_page_needs_a_mask(tmp_path):
     put(tmp_path / "masks/val/12.tif", Image.new("L", (48, 48)))
     with pytest.raises(UserError, match=r"has 4 pages, but its mask .* has 1"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize("form", ["imagej", "ome", "rows"])
+def test_channels_in_pages_are_bands(tmp_path, form):
+    for i in range(4):
+        values = np.dstack([photo(i), photo(i + 9)])[:40]
+        options = {"photometric": "minisblack"} if form == "rows" else {form: True, "metadata": {"axes": "CYX"}}
+        (tmp_path / shape(i)).mkdir(exist_ok=True)
+        tifffile.imwrite(
+            tmp_path / shape(i) / f"{i}.tif", values if form == "rows" else values.transpose(2, 0, 1), **options
+        )
+    with pytest.raises(UserError, match="has 6 bands"):
+        read(tmp_path)
+    found = read(tmp_path, bands="4,5,6")
+    assert len(found.train) + len(found.val) == 4
+    assert np.array_equal(read_image(found.val.images[0]), photo(int(found.val.images.name(0)[-5]) + 9)[:40])
+
+
+def test_a_stack_of_channels_has_a_page_for_each_slice(tmp_path):
+    stack = np.stack([photo(i).transpose(2, 0, 1) for i in range(4)])
+    tifffile.imwrite(tmp_path / "a.tif", stack, imagej=True, metadata={"axes": "ZCYX"})
+    assert np.array_equal([read_image(page) for page in open_images(tmp_path)], [photo(i) for i in range(4)])

@@ -129,7 +129,7 @@ def test_eval_optimises_only_a_large_job_and_scores_the_same(stripe_classifier, 
     assert not optimised_calls
     monkeypatch.setitem(pytorch.PIXELS_TO_REPAY, "cpu", 120 * 32 * 32)
     large = shuffleformer.evaluate(**job)
-    assert large.pop("per_class") == small.pop("per_class")
+    assert all(large.pop(key) == small.pop(key) for key in ("per_class", "largest_class"))
     assert large == pytest.approx(small, rel=1e-5)
     assert optimised_calls == [120]
 

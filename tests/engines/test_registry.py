@@ -16,7 +16,7 @@ from shuffleformer.engines.base import Job
 from shuffleformer.engines.native import network as native
 from shuffleformer.engines.registry import ENGINES, open_runner, runner_for
 from shuffleformer.images.preprocessing import Preprocessing
-from shuffleformer.inference.opening import find_model
+from shuffleformer.inference.model import find_model
 from shuffleformer.models.mixers import use_literal_form
 from shuffleformer.store.model_folder import write_model
 from shuffleformer.store.spec import ModelSpec
@@ -64,7 +64,7 @@ def test_every_engine_gives_what_the_literal_form_does(stored, engine, precision
     if segments:
         ys, xs = (np.linspace(0, side - 1, 100) for side in (45, 70))
         labels = F.interpolate(want, (100, 100), mode="bilinear", align_corners=True)[0].argmax(0)
-        assert (runner.labels(pixels[0], ys, xs) != labels.numpy()).mean() < 2 * most
+        assert (runner.labels_and_scores(pixels[0], ys, xs)[0] != labels.numpy()).mean() < 2 * most
     last_map = network.forward_features(x)[-1] if segments else network.forward_features(x)
     features = runner.features(pixels)
     assert engine == "onnx" or distance(features.last_map, last_map.movedim(1, -1)) < most
@@ -72,8 +72,9 @@ def test_every_engine_gives_what_the_literal_form_does(stored, engine, precision
     assert features.logits is None if segments else distance(features.logits, want) < most
     if engine != "onnx" and not segments:
         (third,) = network.forward_intermediates(x, [2], intermediates_only=True)
-        pooled, earlier = runner.pooled_and_earlier(pixels)
-        assert distance(pooled, last_map.mean((2, 3))) < most
+        poolings, earlier = runner.poolings_and_earlier(pixels)
+        assert distance(poolings["avg"], last_map.mean((2, 3))) < most
+        assert distance(poolings["avgmax"], (last_map.mean((2, 3)) + last_map.amax((2, 3))) / 2) < most
         assert distance(earlier, F.layer_norm(third.movedim(1, -1), third.shape[1:2]).mean((1, 2))) < most
     if not segments:
         assert distance(runner.class_maps(pixels)[1].mean((1, 2)), want - network.head.fc.bias) < most

@@ -3,15 +3,20 @@
 import itertools
 import json
 
+import loader_rate
 import numpy as np
 import pytest
+import runtimes
 import timm
 import torch
 from helpers import SMALL
 from PIL import Image
 
 import shuffleformer
-from shuffleformer.experiments import benchmark, runtimes, timing
+from shuffleformer.config.settings import TrainConfig
+from shuffleformer.engines.training_layers import NativeMlp
+from shuffleformer.experiments import benchmark, timing
+from shuffleformer.hardware import Hardware
 from shuffleformer.ops import reference
 
 
@@ -30,7 +35,6 @@ def test_rows_json_and_plot(cli, tmp_path, monkeypatch):
         "--image-size",
         32,
         "--no-compile",
-        "--no-runtimes",
         "--out",
         tmp_path,
         "--json",
@@ -61,13 +65,23 @@ def test_only_the_literal_mode_runs_the_literal_mixer_and_training_needs_more_me
     assert "optimized" in cli("bench", trained, "--image-size", 32, "--no-compile")[1]
 
 
-def test_each_runtime_computes_the_peer_and_int8_is_quantised(monkeypatch):
+@pytest.mark.parametrize("mode", ["onnxruntime-fp32", "onnxruntime-int8", "openvino-fp32", "openvino-int8"])
+def test_each_runtime_computes_the_peer_and_int8_is_quantised(monkeypatch, mode):
+    if mode not in runtimes.runtime_modes():
+        pytest.skip("needs its extra")
     monkeypatch.setattr(runtimes, "TRIAL_SECONDS", 0)
     network = torch.nn.Sequential(torch.nn.Conv2d(3, 16, 3), torch.nn.ReLU(), torch.nn.Conv2d(16, 16, 3))
     want = network(torch.from_numpy(np.random.default_rng(0).standard_normal((2, 3, 32, 32), np.float32)))
-    for mode in runtimes.runtime_modes():
-        error = (torch.tensor(runtimes.in_runtime(network, mode, (2, 3, 32, 32))()[0]) - want).norm() / want.norm()
-        assert (3e-3 if "int8" in mode else 0) <= error < (1e-4 if "fp32" in mode else 0.1), mode
+    error = (torch.tensor(runtimes.in_runtime(mode, network, (2, 3, 32, 32))()[0]) - want).norm() / want.norm()
+    assert (3e-3 if "int8" in mode else 0) <= error < (1e-4 if "fp32" in mode else 0.1)
+
+
+def test_a_training_step_is_timed_on_the_engine_too(monkeypatch):
+    calls, forward = [], NativeMlp.forward
+    monkeypatch.setattr(NativeMlp, "forward", lambda *arguments: calls.append(1) or forward(*arguments))
+    rows = shuffleformer.bench(SMALL, batch_size=2, image_size=32, train=True, compile=False, device="cpu")
+    assert [row["mode"] for row in rows] == ["literal", "eager", "native"]
+    assert calls
 
 
 def test_every_peer_exists():
@@ -92,7 +106,7 @@ def test_a_busy_moment_does_not_flatter_the_share_of_the_multiply_peak(cli, monk
     monkeypatch.setattr(benchmark, "median_seconds", a_second_each)
     monkeypatch.setattr(benchmark, "multiply_peak", lambda *_, **__: peaks[-1])
     monkeypatch.setitem(benchmark.PEERS, SMALL, ())
-    _, out, _ = cli("bench", SMALL, "--batch-size", 1, "--image-size", 32, "--best", "--no-runtimes", "--json")
+    _, out, _ = cli("bench", SMALL, "--batch-size", 1, "--image-size", 32, "--best", "--json")
     row = json.loads(out)[0]
     assert row["peak_share"] == pytest.approx(row["macs"] / 4e9)
 
@@ -106,6 +120,7 @@ def test_the_peak_is_of_what_is_held_at_once():
     assert timing.peak_cpu_bytes(call) == 3_000_000
 
 
-def test_the_loader_alone(cli, data):
-    status, out, _ = cli("bench", "--loader", data, "--batch-size", 2, "--image-size", 32, "--workers", 0, "--json")
-    assert (status, [row["mode"] for row in json.loads(out)]) == (0, ["create_loader", "decoding", "cached"])
+def test_the_loader_alone(data):
+    asked = TrainConfig.of({"batch_size": 2, "image_size": 32, "workers": 0})
+    rows = loader_rate.time_loaders(data, asked, Hardware.choose("cpu"))
+    assert [row["mode"] for row in rows] == ["create_loader", "decoding", "cached"]

@@ -4,6 +4,7 @@ import struct
 import warnings
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -15,7 +16,8 @@ from shuffleformer.images.bands import PixelRules
 from shuffleformer.images.decoding import UnreadableImage, read_image, upright_size
 from shuffleformer.images.listing import find_images
 from shuffleformer.images.preprocessing import Preprocessing
-from shuffleformer.images.sources import View
+from shuffleformer.images.sources import View, seen_with
+from shuffleformer.store.migrations import upgrade_spec
 
 PHOTO = noisy((120, 90, 160), 0)
 GREY = PHOTO.convert("L")
@@ -178,7 +180,7 @@ def test_a_pipe_is_not_opened(tmp_path):
 
 
 def test_lack_of_memory_is_said(monkeypatch):
-    monkeypatch.setattr(decoding, "_to_rgb", lambda _: bytearray(2**62))
+    monkeypatch.setattr(decoding, "_to_rgb", lambda *_: bytearray(2**62))
     with pytest.raises(UnreadableImage, match="not enough memory"):
         read_image(encoded(PHOTO, "PNG"))
 
@@ -245,3 +247,24 @@ def test_a_deep_colour_png_keeps_its_lower_bits():
     parts = {b"IHDR": struct.pack(">IIBBBBB", *PHOTO.size, 16, 2, 0, 0, 0), b"IDAT": zlib.compress(rows), b"IEND": b""}
     png = b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*part) for part in parts.items())
     assert np.array_equal(read_image(View(png, pixels=PixelRules(levels=(0, 255)))), PHOTO)
+
+
+def in_16_bits(values, tmp_path):
+    """As an array, and in each kind of file and opened image."""
+    tifffile.imwrite(tiff := tmp_path / "deep.tif", values, photometric="rgb" if values.ndim == 3 else None)
+    png = imagecodecs.png_encode(values)
+    return [values, values.astype(np.int32), tiff, png, *[Image.open(io.BytesIO(png))] * (values.ndim == 2)]
+
+
+@pytest.mark.parametrize("image", [PHOTO, GREY])
+def test_deep_values_are_never_seen_as_black_by_a_model_of_8_bits(tmp_path, image):
+    values, want = np.asarray(image, np.uint16), np.asarray(image.convert("RGB"))
+    for source in in_16_bits(values, tmp_path):
+        assert np.array_equal(read_image(source), want)
+        assert np.asarray(read_image(View(source, pixels=PixelRules(levels=(0, 65535))))).max() <= 1
+    released = PixelRules(**upgrade_spec({}, 2)["pixels"])
+    for source in in_16_bits(values * 16, tmp_path):
+        with pytest.raises(UnreadableImage, match="nearly black"):
+            read_image(source)
+        assert np.abs(read_image(seen_with(released, source)) - want * (16 / 257)).max() <= 1
+    assert np.array_equal(read_image(View(values / 255, pixels=PixelRules(levels=(0, 65535)))), want)

@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import pickle
 import shutil
+from itertools import product
 
 import numpy as np
 import pytest
@@ -30,7 +32,7 @@ def untrained(folder, architecture=SMALL, classes="abcdefg", **arguments):
 @pytest.fixture(scope="module")
 def calibrated(tmp_path_factory):
     folder = tmp_path_factory.mktemp("calibrated")
-    settings = QUICK | {"epochs": 8, "eval_every": 12, "lr": 5e-3}
+    settings = QUICK | {"epochs": 8, "eval_every": 12, "lr": 5e-3, "pooling": "avgmax"}
     shuffleformer.train(write_splits(folder / "data", val=10), folder / "run", **settings)
     shuffleformer.export(folder / "run", folder / "model.onnx")
     return folder
@@ -50,11 +52,14 @@ def test_an_upload_gives_what_its_file_does(trained, tmp_path):
                 call(damaged)
 
 
-@pytest.mark.parametrize(("architecture", "engine"), [(SMALL, "native"), (SMALL, "torch"), ("test_resnet", "torch")])
+@pytest.mark.parametrize(
+    ("architecture", "engine", "pooling"),
+    [*product([SMALL], ["native", "torch"], ["avg", "avgmax"]), ("test_resnet", "torch", "avg")],
+)
 @pytest.mark.parametrize("flip", [False, True])
 @torch.no_grad()
-def test_a_maps_mean_is_its_logit_less_the_bias(tmp_path, architecture, engine, flip):
-    network, photo = untrained(tmp_path / "m", architecture), noisy((90, 120, 40), 0, (200, 120))
+def test_a_maps_mean_is_its_logit_less_the_bias(tmp_path, architecture, engine, pooling, flip):
+    network, photo = untrained(tmp_path / "m", architecture, global_pool=pooling), noisy((90, 120, 40), 0, (200, 120))
     predictor = shuffleformer.load(
         tmp_path / "m", engine=engine, flip=flip, precision="fp32" if engine == "torch" else "auto"
     )
@@ -137,7 +142,7 @@ def test_the_calibration_travels_with_the_model(calibrated):
     stranger, own = noisy((250, 250, 20), 0), sorted((calibrated / "data/train").rglob("*.png"))
     folder, file = (
         shuffleformer.load(calibrated / "run", precision="fp32"),
-        shuffleformer.load(calibrated / "model.onnx"),
+        pickle.loads(pickle.dumps(shuffleformer.load(calibrated / "model.onnx"))),
     )
     raw = timm.create_model(f"local-dir:{calibrated / 'run/best'}", pretrained=True).get_classifier()
     for predictor in (folder, file):
@@ -152,6 +157,10 @@ def test_the_calibration_travels_with_the_model(calibrated):
     )
 
 
+def test_an_onnx_file_that_pools_peaks_can_audit(calibrated):
+    assert shuffleformer.audit(calibrated / "data", model=calibrated / "model.onnx")["suspects"] == []
+
+
 def test_pytorchs_optimised_form_is_unsure_of_the_same(calibrated):
     photos = [noisy(colour, 0) for colour in (*COLOURS.values(), (250, 250, 20))]
     fast, plain = (shuffleformer.load(calibrated / "run", engine="torch", precision="fp32", flip=True) for _ in "ab")
@@ -163,7 +172,7 @@ def test_a_run_that_died_while_calibrating_ends_the_same(calibrated, tmp_path, m
     def die(*_):
         raise KeyboardInterrupt
 
-    settings = QUICK | {"epochs": 8, "eval_every": 12, "lr": 5e-3}
+    settings = QUICK | {"epochs": 8, "eval_every": 12, "lr": 5e-3, "pooling": "avgmax"}
     with monkeypatch.context() as patch:
         patch.setattr(calibrating, "add_calibration", die)
         with pytest.raises(KeyboardInterrupt):

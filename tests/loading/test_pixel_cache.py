@@ -12,7 +12,7 @@ from shuffleformer import UserError
 from shuffleformer.datasets.images import ImageFiles
 from shuffleformer.images.decoding import UnreadableImage, read_image
 from shuffleformer.loading import pixel_cache as cache
-from shuffleformer.loading.pixel_cache import Photos
+from shuffleformer.loading.pixel_cache import ImageCache
 
 IMAGE_BYTES = 40 * 36 * 3
 
@@ -35,7 +35,7 @@ def decoded(monkeypatch):
 
 
 def cached(paths, gigabytes=None):
-    photos = Photos(ImageFiles(Path(), paths), no_spare)
+    photos = ImageCache(ImageFiles(Path(), paths), no_spare)
     photos.use_cache(gigabytes, 0)
     return photos
 
@@ -147,7 +147,7 @@ def test_imagenet_as_kaggle_ships_it(tmp_path, trained, start):
     with pytest.raises(UserError, match=r"LOC_val_solution\.csv"):
         shuffleformer.evaluate(trained, tmp_path / start)
     (tmp_path / "LOC_val_solution.csv").write_text("\r\n".join(rows[:-1]))
-    with pytest.raises(UserError, match="no class for ILSVRC2012_val_00000008"):
+    with pytest.raises(UserError, match=r"no class for .*ILSVRC2012_val_00000008"):
         shuffleformer.evaluate(trained, tmp_path / start)
     (tmp_path / "LOC_val_solution.csv").write_text("\r\n".join(rows), encoding="utf-8-sig")
     scores = shuffleformer.evaluate(trained, tmp_path / start)

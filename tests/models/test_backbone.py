@@ -15,11 +15,12 @@ import shuffleformer
 from shuffleformer.models.mixers import use_literal_form
 
 MIXERS = ["shuffle", "dwconv", "pool", "shift"]
-VARIANTS = [{"mixer": m} for m in MIXERS] + [
-    {"norm": "batch"},
-    {"norm": "rms"},
-    {"residual": "post"},
-    {"residual": "b2t"},
+# Between them: every mixer, norm and residual form.
+VARIANTS = [
+    {},
+    {"mixer": "dwconv", "norm": "batch"},
+    {"mixer": "pool", "residual": "post"},
+    {"mixer": "shift", "norm": "rms", "residual": "b2t"},
 ]
 TABLE_1 = {
     "minute": (12.0, 1.85),
@@ -107,7 +108,7 @@ def test_any_image_size_runs(size):
 
 @pytest.mark.parametrize("variant", VARIANTS, ids=str)
 def test_channels_last_without_graph_breaks_and_traceable(variant):
-    model, x = timm.create_model(SMALL, **variant), torch.randn(2, 3, 64, 96)
+    model, x = timm.create_model(SMALL, depths=(1, 1), dims=(16, 32), **variant), torch.randn(2, 3, 64, 96)
     levels = model.forward_intermediates(x, intermediates_only=True)
     assert all(level.is_contiguous(memory_format=torch.channels_last) for level in levels)
     torch.compiler.reset()

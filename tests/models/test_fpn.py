@@ -18,11 +18,12 @@ def test_parameter_counts_are_mmsegmentations():
 
 
 @pytest.mark.parametrize("backbone", [SMALL, "resnet18", "convnext_atto", "swin_tiny_patch4_window7_224"])
-@pytest.mark.parametrize("size", [(33, 47), (96, 225)])
-def test_logits_have_the_inputs_size_and_reach_every_weight(backbone, size):
+def test_logits_have_the_inputs_size_and_reach_every_weight(backbone):
     model = SemanticFPN(backbone, num_classes=5)
-    logits = model(torch.randn(2, 3, *size))
-    assert logits.shape == (2, 5, *size)
+    with torch.no_grad():
+        assert model(torch.randn(1, 3, 96, 225)).shape == (1, 5, 96, 225)
+    logits = model(torch.randn(2, 3, 33, 47))
+    assert logits.shape == (2, 5, 33, 47)
     logits.square().mean().backward()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 

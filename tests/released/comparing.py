@@ -1,4 +1,4 @@
-"""Holding today's results to those that release 0.1.0 gave. A failure is mended in the code, never in stored/."""
+"""Holding today's results to those that the releases gave. A failure is mended in the code, never in stored/."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Writes stored/ with the code of release 0.1.0. It is kept to show where those files come from: never renew them.
+"""Writes stored/ with the code of the first release, ead7978. It shows where those files come from: never renew them.
 
 In an environment without an editable install, which would come before PYTHONPATH:
 
@@ -106,7 +106,7 @@ def write_classifier():
     save_for_hf(network, "start", {"label_names": CLASSES}, model_args=NARROW, safe_serialization=True)
     shuffleformer.train("data/unsplit", "classifier", recipe="default", epochs=12, eval_every=20, lr=0.01, **SHORT)
     shuffleformer.export("classifier", "classifier.onnx")
-    return answer("export classifier --out classifier-int8.onnx --int8 --data data/unsplit")
+    answer("export classifier --out classifier-int8.onnx --int8 --data data/unsplit")
 
 
 def write_segmenter():
@@ -165,7 +165,7 @@ def note(name, value):
 
 def main():
     write_data()
-    exported = write_classifier()
+    write_classifier()
     write_segmenter()
     write_stopped_runs()
     pack("data", "data")
@@ -176,7 +176,6 @@ def main():
     pack("ablation", "ablation")
 
     note("answers", {name: answer(command) for name, command in observing.QUERIES.items()})
-    note("layouts", {layout: observing.reading(layout) for layout in observing.LAYOUTS})
     shutil.copytree("predicted/masks", "expected/masks")
     for name, places in observing.STOPPED.items():
         shuffleformer.train(out=name, resume=True, **places)
@@ -185,17 +184,6 @@ def main():
     shutil.copy("ablation/shuffle/seed-1/metrics.jsonl", "expected")
     pack("expected", "expected")
     note("finished", {name: observing.history(name) for name in observing.STOPPED} | {"ablation": ablation})
-    bench = answer(f"bench classifier --no-compile --batch-size 1 --image-size 32 {observing.MACHINE_FLAGS}")
-    interface = {
-        "names": shuffleformer.__all__,
-        "models": [name for name in timm.list_models("shuffleformer*") if name != SMALL],
-        "arguments": {name: observing.arguments(function) for name, function in observing.callables().items()},
-        "flags": {command: observing.flags(command) for command in observing.COMMANDS},
-        "config_keys": list(observing.settings("classifier")),
-        "export_keys": {form: list(exported[form]) for form in ("fp32", "int8")},
-        "bench_keys": list(bench[0]),
-    }
-    note("interface", interface)
 
 
 if __name__ == "__main__":

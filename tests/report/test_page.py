@@ -11,12 +11,14 @@ from shuffleformer import UserError
 from shuffleformer.report.events import EventLog
 from shuffleformer.report.page import write_report
 from shuffleformer.tasks.classification.inference import classification_metrics
+from shuffleformer.tasks.classification.task import TASK
 from shuffleformer.tasks.findings import Findings
 
 
 def test_a_runs_report_has_curves_scores_and_settings(trained):
     page = Page(trained / "report.html")
-    assert [picture.format for picture in page.pictures] == ["PNG"] * 3 + ["JPEG"] * 12  # plots, then training examples
+    assert [picture.format for picture in page.pictures] == ["PNG"] * 3
+    assert len(Page(trained / "examples.html").pictures) == 12
     assert all(
         words in page.text
         for words in (
@@ -64,7 +66,10 @@ def test_a_segmenters_report_has_iou_and_overlays(tmp_path):
     page = Page(tmp_path / "run/report.html")
     assert f"{best['miou']:.2f}% mIoU" in page.text
     assert all(f"{name} {row['iou']:.1f}" in page.text for name, row in best["per_class"].items())
-    assert [picture.size for picture in page.pictures[3:]] == [(64, 48)] * 4 + [(32, 32)] * 12  # then training crops
+    assert [picture.size for picture in page.pictures[3:]] == [(64, 48)] * 6
+    share = max(row["pixels"] for row in best["per_class"].values()) / (2 * 64 * 48)
+    assert f"an mIoU of {100 * share / 3:.1f}% and a pixel accuracy of {100 * share:.1f}%" in page.text
+    assert [picture.size for picture in Page(tmp_path / "run/examples.html").pictures] == [(32, 32)] * 12
 
 
 def test_a_thousand_classes_make_a_small_page(tmp_path):
@@ -72,7 +77,9 @@ def test_a_thousand_classes_make_a_small_page(tmp_path):
     guesses = np.where(labels % 7, labels, np.random.default_rng(0).integers(1000, size=5000))
     names = [f"class {i}" for i in range(1000)]
     findings = Findings(confusion=[(names[a], names[b], 1) for a, b in zip(labels, guesses, strict=True)])
-    write_report(tmp_path, "big", classification_metrics(labels, guesses[:, None], names), findings, {"model": "m"})
+    write_report(
+        tmp_path, "big", TASK, classification_metrics(labels, guesses[:, None], {}, names), findings, {"model": "m"}
+    )
     assert "The other 975 classes" in Page(tmp_path / "report.html").text
     assert (tmp_path / "report.html").stat().st_size < 500_000
 
@@ -80,8 +87,8 @@ def test_a_thousand_classes_make_a_small_page(tmp_path):
 @pytest.mark.parametrize(("classes", "is_shown"), [(6, False), (30, True)])
 def test_top_five_is_a_headline_only_among_many(tmp_path, classes, is_shown):
     labels = np.arange(classes)
-    metrics = classification_metrics(labels, (labels[:, None] + np.arange(5)) % classes, list(map(str, labels)))
-    write_report(tmp_path, "few", metrics | {"caveats": ["Some are <copies>."]}, Findings(), {"model": "m"})
+    metrics = classification_metrics(labels, (labels[:, None] + np.arange(5)) % classes, {}, list(map(str, labels)))
+    write_report(tmp_path, "few", TASK, metrics | {"caveats": ["Some are <copies>."]}, Findings(), {"model": "m"})
     text = Page(tmp_path / "report.html").text
     assert ("top-5" in text, "Some are <copies>." in text) == (is_shown, True)
 

@@ -13,7 +13,7 @@ from timm.data import create_transform, resolve_model_data_config
 import shuffleformer
 from shuffleformer import UserError
 from shuffleformer.store.model_folder import write_model
-from shuffleformer.store.opening import open_model
+from shuffleformer.store.trained import open_model
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 
 import shuffleformer
 from shuffleformer import UserError
-from shuffleformer.store.opening import open_model
+from shuffleformer.store.trained import open_model
 
 
 class RemoteProtocolError(Exception):
@@ -23,7 +23,7 @@ class RemoteProtocolError(Exception):
 @pytest.mark.parametrize(
     ("error", "message"),
     [
-        (RemoteProtocolError("peer closed connection without sending complete message body"), "broke off"),
+        (RemoteProtocolError("peer closed connection without sending complete message body"), "was interrupted"),
         (RuntimeError("Data processing error: CAS service error"), "CAS service error"),
         (GatedRepoError("401 Client Error.\n\nCannot access gated repo", response=mock.Mock(headers={})), "is gated"),
     ],

@@ -2,11 +2,10 @@ import csv
 
 import numpy as np
 import pytest
-import torch
 from helpers import COLOURS, QUICK, history, write_classes, write_splits
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import precision_recall_fscore_support, top_k_accuracy_score
+from sklearn.metrics import precision_recall_fscore_support, recall_score, top_k_accuracy_score
 
 import shuffleformer
 from shuffleformer import UserError
@@ -18,7 +17,7 @@ from shuffleformer.tasks.classification.inference import classification_metrics
 def test_metrics_equal_scikit_learns(classes, samples, seed):
     random = np.random.default_rng(seed)
     labels, scores = random.integers(classes, size=samples), random.random((samples, classes))
-    ours = classification_metrics(labels, np.argsort(-scores)[:, :5], [str(i) for i in range(classes)])
+    ours = classification_metrics(labels, np.argsort(-scores)[:, :5], {}, [str(i) for i in range(classes)])
     for k in (1, 5):
         assert ours[f"top{k}"] == pytest.approx(100 * top_k_accuracy_score(labels, scores, k=k, labels=range(classes)))
     theirs = np.transpose(precision_recall_fscore_support(labels, scores.argmax(1), zero_division=0)) * [
@@ -27,7 +26,11 @@ def test_metrics_equal_scikit_learns(classes, samples, seed):
         100,
         1,
     ]
-    np.testing.assert_allclose([list(row.values()) for row in ours["per_class"].values()], theirs)
+    keys = "precision", "recall", "f1", "samples"
+    np.testing.assert_allclose([[row[key] for key in keys] for row in ours["per_class"].values()], theirs)
+    recalls = recall_score(labels, scores.argmax(1), labels=np.unique(labels), average="macro")
+    assert ours["balanced_accuracy"] == pytest.approx(100 * recalls)
+    assert ours["largest_class"]["top1"] == pytest.approx(100 * np.bincount(labels).max() / samples)
 
 
 def test_a_damaged_image_is_skipped_in_training_and_fails_eval(data, tmp_path, capsys):
@@ -55,7 +58,7 @@ def test_the_csv_keeps_names_as_text_and_twins_apart(tmp_path, monkeypatch):
     ("choice", "want"), [("balanced", [5, 5 / 9]), ("sqrt", [2.5, 2.5 / 3]), ("a, b = 11", [5.5, 0.5]), ("c=1", [1, 1])]
 )
 def test_class_weights(choice, want):
-    torch.testing.assert_close(class_weights(choice, ["a, b", "c"], np.array([1, 9])), torch.tensor(want).float())
+    assert class_weights(choice, ["a, b", "c"], np.array([1, 9])) == pytest.approx(want)
 
 
 @pytest.mark.parametrize("choice", ["", "balance", "c=-1", "c=1,5", "d=1", "c=0,a=0"])

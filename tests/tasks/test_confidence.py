@@ -9,10 +9,9 @@ from shuffleformer.tasks.classification.confidence import (
     Confidence,
     calibration_error,
     fit_calibration,
-    fit_temperature,
-    softmax,
 )
 from shuffleformer.tasks.intervals import resampled_intervals, share_interval
+from shuffleformer.tasks.temperature import fit_temperature, softmax
 
 
 @pytest.mark.parametrize("temperature", [0.4, 1, 3])
@@ -48,9 +47,13 @@ def test_strangers_and_ties_are_unsure_and_few_others():
     seen, val, own = (photos(np.arange(count) % 3) for count in (300, 200, 2000))
     stored = fit_calibration(*val, *seen[1:]).model_dump_json()
     confidence = Confidence(Calibration.model_validate_json(stored))
-    assert 0.01 < np.mean([bool(reason) for reason in confidence.of(*own[:2])[1]]) < 0.1
-    assert set(confidence.of(*photos(np.full(50, 3))[:2])[1]) == {"unfamiliar"}
-    assert confidence.of(np.array([[5, 5.001, 0]]), kinds[:1])[1] == ["close call"]
+
+    def reasons(logits, features, _labels=None):
+        return confidence.of(logits, confidence.similarities(features, len(logits)))[1]
+
+    assert 0.01 < np.mean([bool(reason) for reason in reasons(*own)]) < 0.1
+    assert set(reasons(*photos(np.full(50, 3)))) == {"unfamiliar"}
+    assert reasons(np.array([[5, 5.001, 0]]), kinds[:1]) == ["close call"]
 
 
 @pytest.mark.parametrize(("hits", "count"), [(0, 10), (45, 50), (9, 9), (700, 1000)])

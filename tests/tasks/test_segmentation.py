@@ -1,30 +1,34 @@
 import json
 import shutil
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 import yaml
-from helpers import QUICK, contents, history, same_tensors, scene, weights, write_scenes
+from helpers import QUICK, as_photo, contents, history, same_tensors, scene, weights, write_scenes
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageFilter
 from safetensors.torch import load_file
 from sklearn.metrics import accuracy_score, jaccard_score
 
 import shuffleformer
 from shuffleformer import UserError
-from shuffleformer.config.recipes import Situation
 from shuffleformer.config.settings import TrainConfig
-from shuffleformer.datasets.opening import open_dataset
 from shuffleformer.engines.resampling import likeliest
-from shuffleformer.store.opening import open_model
+from shuffleformer.models.pyramid import PyramidSegmenter
+from shuffleformer.store.trained import open_model
 from shuffleformer.tasks.pictures import output_names
+from shuffleformer.tasks.recipes import RecipeInput
+from shuffleformer.tasks.segmentation.areas import matching_bias
 from shuffleformer.tasks.segmentation.inference import network_size
+from shuffleformer.tasks.segmentation.overlay import draw_overlay
 from shuffleformer.tasks.segmentation.training import SegmenterTraining
-from shuffleformer.tasks.segmentation.windows import segment
+from shuffleformer.tasks.segmentation.windows import parts
+from shuffleformer.training.data import open_dataset
 from shuffleformer.training.plan import apply_recipe
 from shuffleformer.training.request import Request
 from shuffleformer.training.step.learner import Learner
@@ -36,6 +40,13 @@ def segmenter(tmp_path_factory):
     (write_scenes(folder / "data") / "classes.txt").write_text("red\ngreen\nblue")
     shuffleformer.train(folder / "data", folder / "run", **QUICK | {"epochs": 20})
     return folder / "run"
+
+
+def segment(labels_of, image, window, size):
+    mask = np.empty(size, int)
+    for place, view in parts(image, window, size):
+        mask[place] = labels_of(*view)
+    return mask
 
 
 def assert_scores_match_written_masks(run, data, images, masks, out, decode):
@@ -101,7 +112,9 @@ def test_the_ade20k_recipe_on_the_official_layout(pack, tmp_path):
 
 
 def test_the_ade20k_recipe_is_the_papers(segmenter):
-    config = apply_recipe(Request(TrainConfig(recipe="ade20k")).settings, Situation(20_210, 512, on_cpu=False))
+    config = apply_recipe(
+        Request(TrainConfig.of({"recipe": "ade20k"})).settings, RecipeInput(20_210, 512, on_cpu=False)
+    )
     paper = {
         "steps": 80_000,
         "batch_size": 16,
@@ -117,6 +130,8 @@ def test_the_ade20k_recipe_is_the_papers(segmenter):
         "photometric": True,
         "class_weights": None,
         "smoothing": 0,
+        "pyramid": "wide",
+        "object_crops": 0,
     }
     assert config.model_dump(include=set(paper)) == paper
     spec = open_model(segmenter)[0].model_copy(update={"fit": config.fit})
@@ -126,8 +141,8 @@ def test_the_ade20k_recipe_is_the_papers(segmenter):
 
 def test_small_crops_are_evaluated_at_the_scale_of_training(segmenter):
     assert network_size(open_model(segmenter)[0], (640, 480), None) == (640, 480)
-    for situation, fit in ((Situation(300, 360, True), None), (Situation(300, 3648, True), (2048, 512))):
-        assert apply_recipe(TrainConfig(task="segment"), situation).fit == fit
+    for facts, fit in ((RecipeInput(300, 360, True), None), (RecipeInput(300, 3648, True), (2048, 512))):
+        assert apply_recipe(TrainConfig.of({"task": "segment"}), facts).fit == fit
 
 
 @given(st.integers(8, 70), st.integers(8, 70), st.integers(1, 150), st.integers(1, 150))
@@ -170,7 +185,7 @@ def test_flip_averaging_makes_the_mask_mirror_with_the_photo(segmenter):
 
 def test_a_large_photo_goes_through_in_windows(segmenter, monkeypatch):
     sizes = []
-    monkeypatch.setattr(shuffleformer.SemanticFPN, "forward", lambda _, x: sizes.append(x.shape[2:]) or x)
+    monkeypatch.setattr(PyramidSegmenter, "forward", lambda _, x: sizes.append(x.shape[2:]) or x)
     photo, truth = scene(2, (2500, 1200))
     assert (shuffleformer.load(segmenter, engine="torch")(photo)["mask"] == truth).mean() > 0.999
     assert sizes == [(1024, 1024)] * 6
@@ -186,7 +201,7 @@ def test_predict_writes_upright_masks_and_overlays_and_spares_labels(cli, segmen
         results = json.loads(out)
         assert (status, len(results), len({one["mask"] for one in results})) == (0, 9, 9)
     assert Image.open(data / "images/out/masks/turned.png").size == (48, 64)
-    assert Image.open(data / "images/out/overlays/turned.jpg").size == (48, 64)
+    assert Image.open(data / "images/out/overlays/turned.jpg").width == 48
     before = contents(data)
     status, _, log = cli("predict", segmenter, data / "images/train", data / "images/val", "--out", data)
     assert (status, contents(data)) == (2, before)
@@ -200,7 +215,7 @@ def test_output_names_never_collide():
 
 @pytest.mark.parametrize("class_weights", [None, "balanced"])
 def test_the_loss_counts_every_pixel_and_survives_an_ignored_batch(segmenter, class_weights):
-    config = TrainConfig(task="segment", class_weights=class_weights, image_size=(64, 80))
+    config = TrainConfig.of({"task": "segment", "class_weights": class_weights, "image_size": (64, 80)})
     task = SegmenterTraining(
         config, open_dataset(config.replacing(data=segmenter.parent / "data")), open_model(segmenter)[0]
     )
@@ -216,7 +231,7 @@ def test_the_loss_counts_every_pixel_and_survives_an_ignored_batch(segmenter, cl
 
 
 def test_the_loss_in_parts_equals_the_loss_on_full_resolution_logits(segmenter, monkeypatch):
-    config = TrainConfig(task="segment")
+    config = TrainConfig.of({"task": "segment"})
     task = SegmenterTraining(
         config, open_dataset(config.replacing(data=segmenter.parent / "data")), open_model(segmenter)[0]
     )
@@ -245,7 +260,7 @@ def test_binary_masks_train_like_zero_and_one(tmp_path):
 def test_unsplit_pairs_are_held_out_and_a_damaged_photo_is_skipped(tmp_path):
     data = write_scenes(tmp_path / "data", counts=(("", 10),))
     (data / "images" / "0.png").write_bytes(b"")
-    best = shuffleformer.train(data, tmp_path / "run", **QUICK)
+    best = shuffleformer.train(data, tmp_path / "run", **QUICK, pyramid="wide")
     assert (best["skipped_images"], shuffleformer.evaluate(tmp_path / "run", data)["samples"]) == (1, 2)
 
 
@@ -260,7 +275,7 @@ def test_init_takes_a_classifiers_backbone_or_a_whole_segmenter(trained, segment
 
     shuffleformer.train(scenes, tmp_path / "b", init=segmenter, num_classes=4, **still)
     old, new = weights(segmenter / "best"), weights(tmp_path / "b" / "last")
-    torch.testing.assert_close(new["head.branches.0.0.weight"], old["head.branches.0.0.weight"])
+    torch.testing.assert_close(new["pyramid.laterals.0.weight"], old["pyramid.laterals.0.weight"])
     assert len(new["head.classifier.bias"]) == 4
     with pytest.raises(UserError, match="cannot start a classifier"):
         shuffleformer.train(data, tmp_path / "c", init=segmenter)
@@ -294,3 +309,96 @@ def test_a_stopped_run_resumes_bit_for_bit(tmp_path, monkeypatch):
 def test_a_classifiers_settings_are_refused(segmenter, tmp_path, settings, message):
     with pytest.raises(UserError, match=message):
         shuffleformer.train(segmenter.parent / "data", tmp_path / "run", **settings)
+
+
+def test_each_page_of_a_stack_gets_a_result(stripe_segmenter, trained, tmp_path):
+    first, *rest = (Image.fromarray(np.array(scene([5, page])[0])) for page in range(3))
+    first.save(stack := tmp_path / "stack.tif", save_all=True, append_images=rest)
+    rows = shuffleformer.predict(stripe_segmenter, stack, out=tmp_path / "masks")
+    assert [(row["path"], row["page"]) for row in rows] == [(str(stack), page) for page in (1, 2, 3)]
+    assert rows[2]["mask"].endswith("stack-page-3.png")
+    assert (
+        np.mean(np.array(Image.open(rows[2]["mask"])) == shuffleformer.load(stripe_segmenter)(rest[1])["mask"]) > 0.99
+    )
+    shuffleformer.predict(trained, stack, out=tmp_path / "classes", explain=True)
+    table = (tmp_path / "classes/predictions.csv").read_text().splitlines()
+    assert [line.rpartition(",")[2] for line in table] == ["page", "1", "2", "3"]
+
+
+@pytest.mark.parametrize("letters", ["ab", "жд", "αβ", "שא", "éñ"])
+def test_a_legends_letters_are_drawn_and_not_boxes(letters):
+    black, mask = Image.new("RGB", (600, 600)), np.zeros((600, 600), int)
+    assert not np.array_equal(*(draw_overlay(black, mask, [name], [(0, 0, 0)], None) for name in letters))
+
+
+def test_a_prediction_lists_its_objects_with_the_mean_of_their_probabilities(segmenter):
+    photo = scene(4, (64, 64))[0]
+    predictor = shuffleformer.load(segmenter, precision="fp32")
+    found = predictor(photo)
+    best = torch.from_numpy(predictor._inference.runner.logits(np.asarray(photo)[None])[0]).softmax(2).amax(2).numpy()
+    assert sum(one["area"] for one in found["objects"]) == 64 * 64
+    largest = found["objects"][0]
+    inside = found["mask"] == predictor.classes.index(largest["label"])
+    assert largest["score"] == pytest.approx(best[inside].mean(), abs=0.003)
+    assert shuffleformer.load(segmenter, precision="fp32", min_area=largest["area"])(photo)["objects"] == [largest]
+    strict = shuffleformer.load(segmenter, precision="fp32", threshold={largest["label"]: largest["score"] + 1e-4})
+    assert strict(photo)["objects"] == found["objects"][1:]
+    with pytest.raises(UserError, match="--threshold does not change"):
+        shuffleformer.evaluate(segmenter, segmenter.parent / "data", threshold=0.5)
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [{}, {"label_shift": True}, {"values": [10, 20, 30]}, {"colors": [[9, 0, 0], [0, 9, 0], [0, 0, 9]]}],
+    ids=str,
+)
+def test_written_masks_show_colours_and_are_read_back(segmenter, tmp_path, rules):
+    model = shutil.copytree(segmenter / "best", tmp_path / "model")
+    config = json.loads((model / "config.json").read_text())
+    config["shuffleformer"]["masks"] |= rules
+    (model / "config.json").write_text(json.dumps(config))
+    images = shutil.copytree(segmenter.parent / "data/images/train", tmp_path / "data/images")
+    row = shuffleformer.predict(model, images, out=tmp_path / "out", precision="fp32")[0]
+    mask = Image.open(row["mask"])
+    assert (np.unique(mask).tolist(), len(mask.convert("RGB").getcolors())) == ([0, 1, 2], 3)
+    shutil.copytree(tmp_path / "out/masks", tmp_path / "data/masks")
+    assert shuffleformer.evaluate(model, tmp_path / "data", precision="fp32")["miou"] == 100
+    found = open_dataset(TrainConfig.of({"data": tmp_path / "data"}))
+    name = found.train.images.name(0)
+    assert np.array_equal(
+        found.train.targets.mask(0, found.masks), Image.open(tmp_path / "out/masks" / Path(name).name)
+    )
+
+
+def test_predicted_objects_go_round_through_coco(segmenter, tmp_path):
+    data = shutil.copytree(segmenter.parent / "data/images/train", tmp_path / "data")
+    rows = shuffleformer.predict(segmenter, data, out=tmp_path / "out", coco=True)
+    assert len((tmp_path / "out/objects.csv").read_text().splitlines()) == 1 + sum(len(r["objects"]) for r in rows)
+    shutil.copy(tmp_path / "out/annotations.json", data)
+    assert shuffleformer.evaluate(segmenter, data)["miou"] == 100
+
+
+def test_the_bias_gives_each_class_its_labelled_area_and_enlarges_none():
+    ramp = np.linspace(-5, 5, 1001, dtype=np.float32)
+    logits = np.stack([0 * ramp, ramp - 2, -ramp - 4, 0 * ramp - 9])
+    truth = np.where(ramp > 3.5, 1, np.where(ramp < -3, 2, 0))
+    assert matching_bias(logits, truth, np.array([1, 9, 9, 9])) == pytest.approx([0, -1.5, 0, 0], abs=0.02)
+    assert matching_bias(logits, truth, np.ones(4)) == pytest.approx([0, -1, 0, 0], abs=0.02)
+
+
+def blurred_cells(seed):
+    random, mask = np.random.default_rng(seed), np.zeros((64, 64), np.uint8)
+    for corner in ((0, 0), (32, 0), (32, 32)):
+        y, x = corner + random.uniform(10, 22, 2)
+        mask[np.hypot(*(np.indices(mask.shape) - [[[y]], [[x]]])) < random.uniform(5, 8)] = 1
+    blurred = np.asarray(Image.fromarray(255 * mask).filter(ImageFilter.GaussianBlur(1.5)))
+    return as_photo(210 - blurred[..., None] * [0.3, 0.4, 0.1] + random.normal(0, 12, (64, 64, 3))), mask
+
+
+def test_cells_come_out_as_many_and_as_large_as_they_are(tmp_path):
+    data = write_scenes(tmp_path / "data", counts=(("train", 8), ("val", 32)), draw=blurred_cells)
+    shuffleformer.train(data, tmp_path / "run", **QUICK | {"epochs": 30, "eval_every": 60})
+    rows = shuffleformer.load(tmp_path / "run")(sorted(data.glob("images/val/*")))
+    assert [[one["label"] for one in row["objects"]] for row in rows] == [["1"] * 3] * 32
+    labelled = sum(np.count_nonzero(Image.open(path)) for path in data.glob("masks/val/*"))
+    assert sum(one["area"] for row in rows for one in row["objects"]) == pytest.approx(labelled, rel=0.02)

@@ -23,7 +23,7 @@ def test_a_run_on_shards_resumes_exactly_and_shows_its_examples_first(tmp_path):
     shuffleformer.train(data, tmp_path / "whole", **settings | {"workers": 2})
 
     def fail_at_the_second_step(*_):
-        pages.append((tmp_path / "parts/report.html").read_text())
+        pages.append((tmp_path / "parts/examples.html").read_text())
         if len(pages) == 2:
             raise ZeroDivisionError
 
@@ -32,7 +32,6 @@ def test_a_run_on_shards_resumes_exactly_and_shows_its_examples_first(tmp_path):
     shuffleformer.train(data.rename(tmp_path / "moved"), tmp_path / "parts", resume=True)
     assert same_tensors(weights(tmp_path / "whole/last"), weights(tmp_path / "parts/last"))
     assert (pages[0].count("<bdi>box</bdi>"), pages[0].count("<bdi>disc</bdi>")) == (6, 6)
-    assert stored(tmp_path / "whole")["format_version"] == 1
 
 
 def test_bands_and_levels_travel_with_the_model(tmp_path, cli):
@@ -40,7 +39,7 @@ def test_bands_and_levels_travel_with_the_model(tmp_path, cli):
     flags = (part for name, value in BRIEF.items() for part in (f"--{name.replace('_', '-')}", value))
     assert cli("train", "--data", data, "--out", tmp_path / "run", "--bands", "4,2,12", *flags)[0] == 0
     ours = stored(tmp_path / "run")
-    assert (ours["format_version"], ours["pixels"]) == (2, {"bands": [4, 2, 12], "levels": [0, 16383]})
+    assert ours["pixels"] == {"bands": [4, 2, 12], "levels": [0, 16383], "may_be_deep": False}
     predictor, bands = shuffleformer.load(tmp_path / "run"), np.tile(photo(12), 5)[..., :13].astype(np.uint16) * 40
     assert predictor(data / "val/box/12.tif")["top"] == predictor(bands)["top"]
     assert shuffleformer.evaluate(tmp_path / "run", data)["samples"] == 4

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import torch
 from cases import CASES
+from donors import SHORT, write_donor
 from helpers import QUICK, history, weights, write_scenes, write_splits
 from PIL import Image
-from swins import SHORT, write_swin
 
 import shuffleformer
 
@@ -55,7 +55,7 @@ def place(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     write_splits(folder / "data", val=90)  # two evaluation batches, so a third rank gets none
     write_scenes(folder / "scenes")
-    write_swin(folder / "swin")
+    write_donor(folder / "donor")
     CASES["hub_parquet"](folder / "shards")
     for path in sorted(write_splits(folder / "damaged", 2).glob("train/*/*"))[1:5]:
         path.write_bytes(b"")
@@ -74,7 +74,19 @@ def evaluations(place):
 
 
 def pretraining(place):
-    return SHORT | {"data": place / "data/train", "donor": place / "swin", "steps": 2}
+    return SHORT | {"data": place / "data/train", "donor": place / "donor", "steps": 2}
+
+
+def distilling(place):
+    start = {"init": place / "pretrained", "teacher": place / "donor", "distil": True}
+    return start | {
+        "data": place / "data",
+        "steps": 2,
+        "batch_size": 8,
+        "device": "cpu",
+        "precision": "fp32",
+        "workers": 0,
+    }
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +100,7 @@ def two(place):
     cases |= training("tagged", "shards", task="multilabel")
     cases |= {"refusal": {"call": "evaluate", "model": place / "alone", "data": place / "damaged"}}
     cases["pretrained"] = {"call": "pretrain", "out": place / "pretrained"} | pretraining(place)
+    cases["heir"] = {"call": "train", "out": place / "heir"} | distilling(place)
     return run_cases(2, place, cases | evaluations(place))
 
 
@@ -100,7 +113,7 @@ def three(place, two):
 
 
 def assert_follows(run, reference):
-    losses = [[line["train_loss"] for line in history(folder)] for folder in (run, reference)]
+    losses = [[line["train_loss"] for line in history(folder) if line["step"]] for folder in (run, reference)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
     torch.testing.assert_close(weights(run / "last"), weights(reference / "last"), atol=1e-3, rtol=0)
 
@@ -120,8 +133,13 @@ def test_two_ranks_pretrain_as_one_does(place, two):
     assert two["log"].count("Fitting on ") == 1
 
 
+def test_two_ranks_learn_from_the_donor_as_one_does(place, two):
+    shuffleformer.train(out=place / "heir alone", **distilling(place))
+    assert_follows(place / "heir", place / "heir alone")
+
+
 def test_only_the_first_rank_prints(two):
-    assert two["log"].count("Teacher ") == 1
+    assert two["log"].count("Teacher ") == 2  # one for each run that has a teacher
 
 
 def test_any_number_of_ranks_gives_the_same_counts(place, two, three):

@@ -11,6 +11,7 @@ from filelock import FileLock
 from helpers import COLOURS, QUICK, contents, history, same_tensors, weights, write_splits
 from PIL import Image
 from safetensors.torch import load_file
+from torch._dynamo.testing import CompileCounterWithBackend
 
 import shuffleformer
 from shuffleformer import UserError
@@ -141,14 +142,16 @@ def test_the_same_command_resumes_when_the_data_clipped_its_batch(data, tmp_path
     assert first == again
 
 
-def test_a_compiled_step_follows_the_plain_one(data, tmp_path, monkeypatch):
+def test_a_compiled_step_follows_the_plain_one(data, tmp_path, monkeypatch, capsys):
     # Dynamo and autograd's tracing, which meet our code; Inductor's code generation takes a minute.
-    compile = torch.compile
-    monkeypatch.setattr(torch, "compile", lambda step, **_: compile(step, backend="aot_eager", fullgraph=True))
+    compile, counter = torch.compile, CompileCounterWithBackend("aot_eager")
+    monkeypatch.setattr(torch, "compile", lambda step, **_: compile(step, backend=counter, fullgraph=True))
     for compiled in (False, True):
         shuffleformer.train(data, tmp_path / str(compiled), **QUICK, drop_path=0, compile=compiled)
     losses = [history(tmp_path / str(compiled))[0]["train_loss"] for compiled in (False, True)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
+    assert counter.frame_count == 1
+    assert "without torch.compile" not in capsys.readouterr().err
 
 
 def test_a_failure_at_any_write_resumes_bit_for_bit(data, tmp_path, monkeypatch):
@@ -241,7 +244,7 @@ def test_sigterm_to_every_process_still_saves(data, tmp_path, monkeypatch):
 
 def test_a_named_split_is_scored_or_missed_but_never_replaced(trained, data):
     shutil.rmtree(data / "train")
-    with pytest.raises(UserError, match="no 'test' folder"):
+    with pytest.raises(UserError, match="no labels for a 'test' split"):
         shuffleformer.evaluate(trained, data / "val", split="test")
     (data / "val").rename(data / "night")
     assert shuffleformer.evaluate(trained, data, split="night")["samples"] == 9

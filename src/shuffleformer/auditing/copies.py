@@ -1,9 +1,10 @@
-"""Copies that a photo's identity misses, mirrored or roughly treated. Embeddings propose them, and pixels decide."""
+"""Copies that an image's identity misses, being roughly treated. Embeddings propose them, and pixels decide."""
 
 import numpy as np
 from PIL import Image
 
-from shuffleformer.auditing.neighbours import blocks
+from shuffleformer.datasets.holdout.identity import first_of_groups
+from shuffleformer.study.neighbours import blocks
 
 SKETCH_SIDE = 24
 CANDIDATES = 3
@@ -13,30 +14,21 @@ MAX_MEAN_COLOUR_GAP, MAX_COLOUR_GAP, MAX_BRIGHTNESS_GAP = 12, 64, 36
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
-def sketch(photo: Image.Image) -> np.ndarray:
-    """The whole photo, so small that resizing and encoding hardly change it."""
-    return np.array(photo.resize((SKETCH_SIDE, SKETCH_SIDE), Image.Resampling.BILINEAR, reducing_gap=8))
+def sketch(image: Image.Image) -> np.ndarray:
+    """The whole image, so small that resizing and encoding hardly change it."""
+    return np.array(image.resize((SKETCH_SIDE, SKETCH_SIDE), Image.Resampling.BILINEAR, reducing_gap=8))
 
 
 def join_copies(sketches: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
-    """For each photo, the first of its copies. `neighbours` has a row of positions for each, the nearest first."""
-    earlier = list(range(len(sketches)))
-
-    def first(photo: int) -> int:
-        while earlier[photo] != photo:
-            earlier[photo] = earlier[earlier[photo]]
-            photo = earlier[photo]
-        return photo
-
+    """For each image, the first of its copies. `neighbours` has a row of positions for each, the nearest first."""
     others = neighbours[:, :CANDIDATES]
     pairs = np.column_stack([np.arange(len(others)).repeat(others.shape[1]), others.ravel()])
     pairs = np.unique(np.sort(pairs), axis=0)
+    alike = []
     for block in blocks(len(pairs), 8 * sketches[0].size):
         one, other = sketches[pairs[block].T]
-        for pair in pairs[block][_are_alike(one, other) | _are_alike(one, other[:, :, ::-1])].tolist():
-            older, newer = sorted(map(first, pair))
-            earlier[newer] = older
-    return np.array([first(photo) for photo in range(len(earlier))])
+        alike += pairs[block][_are_alike(one, other) | _are_alike(one, other[:, :, ::-1])].tolist()
+    return first_of_groups(len(sketches), alike)
 
 
 def _edges(sketches: np.ndarray) -> np.ndarray:

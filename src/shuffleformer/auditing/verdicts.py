@@ -1,36 +1,32 @@
-"""What a model that has not seen a photo makes of its label."""
-
-from collections.abc import Sequence
-from typing import NamedTuple
+"""What a model that has not seen an image makes of its label."""
 
 import numpy as np
 
-from shuffleformer.auditing.looking import Looks
-from shuffleformer.console import Meter, say
-from shuffleformer.datasets.dataset import Split
+from shuffleformer.auditing.features import Features
+from shuffleformer.console import say
+from shuffleformer.datasets.holdout.groups import for_folds
 from shuffleformer.datasets.targets import ClassIds, LabelSets
-from shuffleformer.tasks.classification.confidence import softmax
-from shuffleformer.tasks.segmentation.inference import SegmenterInference
-
-SUSPECT_MASKS = 0.1  # the share of them, from the worst down
-
-
-class Verdict(NamedTuple):
-    classes: Sequence[str] = ()  # that the photo has
-    label: str = ""
-    suggested: str = ""
-    score: float | None = None  # from 0 to 1: the higher, the more suspect
-    is_suspect: bool = False
+from shuffleformer.tasks.probe import fit_probe
+from shuffleformer.tasks.review import Verdict
+from shuffleformer.tasks.temperature import softmax
 
 
-def judge_classes(looks: Looks, targets: ClassIds | LabelSets) -> list[Verdict]:
-    """One for each readable photo. Copies count once, and so cannot vouch for each other."""
+def why_not_judged(seen: Features, targets: ClassIds | LabelSets) -> str:
+    if len(targets.names) < 2:
+        return "there is only one class"
+    return "all the images are copies of each other, or in one group" if len(np.unique(seen.groups)) < 2 else ""
+
+
+def judge_classes(seen: Features, targets: ClassIds | LabelSets) -> list[Verdict]:
+    """One for each readable image. The images of a group cannot vouch for each other."""
     names, several = np.array(targets.names, object), isinstance(targets, LabelSets)
-    given = targets.matrix(looks.positions) if isinstance(targets, LabelSets) else targets.ids[looks.positions]
+    given = targets.matrix(seen.positions) if isinstance(targets, LabelSets) else targets.ids[seen.positions]
     labels = [list(names[row]) if several else [names[row]] for row in given]
-    if len(names) < 2 or len(np.unique(looks.firsts)) < 2:
+    if why_not_judged(seen, targets):
         return [Verdict(own, "; ".join(own)) for own in labels]
-    logits = _out_of_fold_logits(looks, given, len(names))
+    say("Checking the labels by cross-validation.")
+    groups = seen.groups if several else for_folds(seen.groups, given)
+    logits = fit_probe(label_features(seen), given, len(names), groups=groups, all_folds=True).held_out_logits
     if several:
         scores = np.abs((1 + np.tanh(logits / 2)) / 2 - given).max(1)
         guesses = [list(names[row]) for row in logits > 0]
@@ -43,33 +39,7 @@ def judge_classes(looks: Looks, targets: ClassIds | LabelSets) -> list[Verdict]:
     ]
 
 
-def label_features(looks: Looks, rows: np.ndarray) -> np.ndarray:
+def label_features(seen: Features) -> np.ndarray:
     """The last stage has dropped detail that ImageNet's classes do not need, and other classes may."""
-    parts = (part[rows] for part in (looks.embeddings, looks.earlier) if part.size)
+    parts = (part for part in (seen.embeddings, seen.earlier) if part.size)
     return np.concatenate([part / max(float(part.std(0).mean()), 1e-12) for part in parts], 1)
-
-
-def _out_of_fold_logits(looks: Looks, given: np.ndarray, classes: int) -> np.ndarray:
-    import torch  # slow, and the rest of an audit does without it
-
-    from shuffleformer.training.probe import fit_probe
-
-    say("Judging each label by a fit to the other photos.")
-    distinct, row_of = np.unique(looks.firsts, return_inverse=True)
-    features, targets = torch.from_numpy(label_features(looks, distinct)), torch.from_numpy(given[distinct])
-    return fit_probe(features, targets, classes, all_folds=True).held_out_logits.numpy()[row_of]
-
-
-def judge_masks(segmenter: SegmenterInference, examples: Split) -> list[Verdict]:
-    """The label is the class that loses most pixels, and the suggestion the one that takes most of them."""
-    verdicts, names = [Verdict()] * len(examples), segmenter.spec.classes
-    with Meter("segmenting", len(examples)) as meter:
-        for found in segmenter.compare(examples, range(len(examples)), lambda problem: say(f"Skipping {problem}.")):
-            classes = [names[i] for i in np.flatnonzero(found.pixels[0])]
-            label, suggested = (names[i] for i in found.mistakes) if found.wrong else ("", "")
-            verdicts[found.position] = Verdict(classes, label, suggested, found.wrong)
-            meter.advance(1, 1)
-    wrong = sorted((i for i, verdict in enumerate(verdicts) if verdict.score), key=lambda i: -(verdicts[i].score or 0))
-    for i in wrong[: int(np.ceil(SUSPECT_MASKS * len(verdicts)))]:
-        verdicts[i] = verdicts[i]._replace(is_suspect=True)
-    return verdicts

@@ -1,6 +1,5 @@
 """The commands and their flags."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,29 +9,36 @@ import shuffleformer
 from shuffleformer.cli import printing
 from shuffleformer.cli.measuring import ablate, bench, info
 from shuffleformer.cli.options import (
+    AllowUnused,
     Device,
     Engine,
     EnginePrecision,
+    FileColumn,
+    FindSplit,
     Flip,
     Json,
+    LabelColumn,
+    Labels,
+    Layout,
     Model,
     Scale,
     Settings,
     Switch,
+    Threshold,
     Window,
     Workers,
     given,
 )
 from shuffleformer.cli.pretraining import pretrain
 from shuffleformer.cli.train_flags import FIRST
-from shuffleformer.config.settings import PRETRAINED
+from shuffleformer.config.weights import PRETRAINED
 from shuffleformer.console import say
 from shuffleformer.errors import UserError
 from shuffleformer.machine import keep_freed_memory
 
 app = App(
     name="shuffleformer",
-    help="Train, evaluate and apply ShuffleFormer, or any timm model, on your own images.",
+    help="Train, evaluate and run image classifiers, segmenters and detectors on your own images.",
     version=shuffleformer.__version__,
     default_parameter=Parameter(show_default=False, negative_iterable=(), negative_none=()),
     result_action="return_value",
@@ -48,11 +54,14 @@ def train(
     config: Annotated[Path | None, Parameter(group=FIRST)] = None,
     json: Annotated[Json, Parameter(group=FIRST)] = False,
 ) -> None:
-    """Train a model. Only --data and --out are needed: the recipe chooses the rest.
+    """Train a classifier, segmenter or detector.
+
+    Only --data and --out are required. The task is detected from the labels, and the recipe (a set of defaults that
+    adapts to your data and hardware) chooses every setting that you leave out.
 
     Args:
-        config: A YAML file of these settings. Flags override it, and it overrides the recipe.
-        resume: Go on with the run in --out, if there is one.
+        config: A YAML file of these settings, as in "epochs: 40". Flags override it, and it overrides the recipe.
+        resume: Continue the run in --out from its last saved step. If there is none, start a new run.
     """
     keep_freed_memory()
     best = shuffleformer.train(config=config, resume=resume, **(given(settings)))
@@ -66,14 +75,17 @@ def evaluate(
     *,
     data: Path,
     split: str = "val",
-    labels: Path | None = None,
-    file_column: str | None = None,
-    label_column: str | None = None,
-    layout: str = "auto",
+    labels: Labels = None,
+    file_column: FileColumn = None,
+    label_column: LabelColumn = None,
+    layout: Layout = "auto",
+    find_split: FindSplit = True,
+    allow_unused: AllowUnused = False,
     out: Path | None = None,
     flip: Flip = False,
     window: Window = None,
     scale: Scale = None,
+    threshold: Threshold = None,
     engine: Engine = "auto",
     precision: EnginePrecision = "auto",
     device: Device = "auto",
@@ -83,13 +95,10 @@ def evaluate(
     """Score a model on labelled images.
 
     Args:
-        data: The folder of images.
-        split: val, train, test, all, or a folder's name.
-        labels: The table, the COCO file or the folder that holds the labels, if it is not found or there are several.
-        file_column: The column that names the photos, by heading or number.
-        label_column: The column of labels, or several of 0 and 1, as in "cat,dog".
-        layout: How to read the data, as for train.
-        out: A folder for report.html and metrics.json.
+        data: The folder of images and labels, in any layout that train reads.
+        split: The split to score: val (the default), train, test, all, or a folder's name. If the model was trained on
+            this data without a validation split, val is the images that it held out.
+        out: A folder for report.html, metrics.json and, for a classifier, predictions.csv.
     """
     metrics = shuffleformer.evaluate(
         model,
@@ -99,10 +108,13 @@ def evaluate(
         file_column=file_column,
         label_column=label_column,
         layout=layout,
+        find_split=find_split,
+        allow_unused=allow_unused,
         out=out,
         flip=flip,
         window=window,
         scale=scale,
+        threshold=threshold,
         engine=engine,
         precision=precision,
         device=device,
@@ -120,21 +132,34 @@ def predict(
     flip: Flip = False,
     window: Window = None,
     scale: Scale = None,
+    threshold: Threshold = None,
+    min_area: float | None = None,
     top: int | None = None,
     explain: Switch = False,
+    coco: Switch = False,
+    every: int = 1,
+    save_video: Switch = False,
     engine: Engine = "auto",
     precision: EnginePrecision = "auto",
     device: Device = "auto",
     workers: Workers = None,
     json: Json = False,
 ) -> int:
-    """Apply a model to images. Exits with 1 if some could not be read.
+    """Run a model on images and videos.
+
+    Unreadable files are reported and skipped, and the exit status is then 1.
 
     Args:
-        paths: Image files, or folders to search.
-        out: A folder for predictions.csv, or for a segmenter's masks/ and overlays/ (./predictions if not given).
-        top: The number of classes to give for each image.
-        explain: Draw where the model sees its answer on each photo, in explanations/ under --out.
+        paths: Image or video files, or folders to search at any depth.
+        out: A folder for the results: predictions.csv or objects.csv, masks/ and overlays/. Without it, masks and the
+            files of --explain, --coco and --save-video go to ./predictions.
+        min_area: Segmenters and detectors: leave out objects with an area of fewer pixels than this.
+        top: Classifiers: the number of classes to list per image. The default is 1, or 5 with --json.
+        explain: Classifiers: draw a class activation map on each image, in explanations/ under --out.
+        coco: Segmenters and detectors: also write the objects in COCO format, as annotations.json. You can correct that
+            file in CVAT, and give it to train as --labels.
+        every: Videos: use only every Nth frame.
+        save_video: Videos: write a copy with the predictions drawn on it, in videos/ under --out.
     """
     unreadable = []
 
@@ -142,24 +167,30 @@ def predict(
         unreadable.append(problem)
         say(f"Cannot read {problem}.")
 
-    predictions = shuffleformer.predict(
-        model,
-        paths,
-        out=out,
-        flip=flip,
-        window=window,
-        scale=scale,
-        top=top,
-        explain=explain,
-        engine=engine,
-        precision=precision,
-        device=device,
-        workers=workers,
-        on_unreadable=note,
-    )
-    (printing.as_json if json else partial(printing.predictions, top=top or 1))(predictions)
-    if unreadable:
-        say(f"{len(unreadable)} of {len(unreadable) + len(predictions)} images could not be read.")
+    with printing.Predictions(json, top or 1) as printer:
+        shuffleformer.predict(
+            model,
+            paths,
+            out=out,
+            flip=flip,
+            window=window,
+            scale=scale,
+            threshold=threshold,
+            min_area=min_area,
+            top=top,
+            explain=explain,
+            coco=coco,
+            every=every,
+            save_video=save_video,
+            engine=engine,
+            precision=precision,
+            device=device,
+            workers=workers,
+            on_unreadable=note,
+            on_prediction=printer.add,
+        )
+    if unreadable and not printer.frames:
+        say(f"{len(unreadable)} of {len(unreadable) + printer.rows} images could not be read.")
     return 1 if unreadable else 0
 
 
@@ -175,11 +206,14 @@ def embed(
     workers: Workers = None,
     json: Json = False,
 ) -> int:
-    """Turn images into feature vectors, with any model or backbone. Exits with 1 if some could not be read.
+    """Compute a feature vector for each image.
+
+    Any model or backbone will do. Give --out or --json. Unreadable files are reported and skipped, and the exit status
+    is then 1.
 
     Args:
-        paths: Image files, or folders to search.
-        out: A file ending in .npz, for paths and embeddings.
+        paths: Image files, or folders to search at any depth.
+        out: The .npz file to write, with the arrays paths and embeddings (float32, not normalised).
     """
     if out is None and not json:
         raise UserError("Give --out FILE.npz, or --json to print the embeddings.")
@@ -201,27 +235,29 @@ def audit(
     *,
     data: Path,
     out: Path = Path("audit"),
-    model: Model = PRETRAINED,
-    labels: Path | None = None,
-    file_column: str | None = None,
-    label_column: str | None = None,
-    layout: str = "auto",
+    model: str = PRETRAINED,
+    labels: Labels = None,
+    file_column: FileColumn = None,
+    label_column: LabelColumn = None,
+    layout: Layout = "auto",
+    group: str = "auto",
     engine: Engine = "auto",
     precision: EnginePrecision = "auto",
     device: Device = "auto",
     workers: Workers = None,
     json: Json = False,
 ) -> None:
-    """Find wrong labels, copies, outliers and unreadable files. The data is only read.
+    """Find wrong labels, duplicates, outliers and unreadable files.
+
+    Your data is not changed. Correct the labels in audit.csv, and give that file to train as --labels.
 
     Args:
-        data: The folder of images, in any layout that train takes. Every split is checked.
-        out: A folder for audit.html and audit.csv; ./audit if not given.
-        model: The model whose features are used; the pretrained one if not given. For masks, a trained segmenter.
-        labels: The file or folder of labels, as for train.
-        file_column: The table's column of file names.
-        label_column: The table's column of labels.
-        layout: The data's layout, where it should not be guessed.
+        data: The folder of images, in any layout that train reads. Every split is checked.
+        out: A folder for audit.html and audit.csv. The default is ./audit.
+        model: The model whose features are compared. The default is the pretrained ShuffleFormer. To check masks or
+            boxes, give a segmenter or detector that was trained on such data.
+        group: Which images show the same part, patient or clip, as in `train`. An image's label is checked by a model
+            that has not seen its group.
     """
     result = shuffleformer.audit(
         data,
@@ -231,6 +267,7 @@ def audit(
         file_column=file_column,
         label_column=label_column,
         layout=layout,
+        group=group,
         engine=engine,
         precision=precision,
         device=device,
@@ -240,13 +277,18 @@ def audit(
 
 
 @app.command(sort_key=3)
-def export(model: Model, /, *, out: Path, int8: Switch = False, data: Path | None = None, json: Json = False) -> None:
-    """Write a model as one ONNX file, and check it against PyTorch.
+def export(model: str, /, *, out: Path, int8: Switch = False, data: Path | None = None, json: Json = False) -> None:
+    """Export a model as one ONNX file.
+
+    The file holds the class names and the preprocessing. It is written only if ONNX Runtime reproduces PyTorch's
+    results with it. This needs the onnx extra.
 
     Args:
-        out: The file, ending in .onnx.
-        int8: Quantise the matrix products, and with --data the convolutions too where that pays.
-        data: Score this folder's validation images and measure latency, before and after quantising.
+        model: A run folder, a model folder, hf-hub:OWNER/NAME or a pretrained timm name.
+        out: The .onnx file to write.
+        int8: Quantise the matrix products to int8. With --data, convolutions are quantised too if that is faster and
+            costs at most one point of the validation score.
+        data: Labelled data on which to measure the validation score and the latency, before and after quantising.
     """
     (printing.as_json if json else printing.exported)(shuffleformer.export(model, out, int8=int8, data=data))
 

@@ -3,7 +3,7 @@
 import errno
 import re
 
-from shuffleformer.errors import UserError
+from shuffleformer.errors import UserError, needs_extra
 
 _LESS_MEMORY = "Lower --image-size or --batch-size, or split each batch with --accumulate 2 or more."
 _NO_MEMORY = f"The machine ran out of memory. {_LESS_MEMORY}"
@@ -32,6 +32,6 @@ def explain_failure(error: Exception) -> str | None:
     if isinstance(error, OSError):
         return f"{error.filename}: {error.strerror}." if error.filename else str(error)
     if isinstance(error, ModuleNotFoundError) and not str(error.name).startswith("shuffleformer"):
-        return f"This needs {error.name}, which is not installed. Install the package with its dependencies."
+        return f"This {needs_extra(str(error.name))}"
     described = f"{type(error).__name__}: {error}"
     return next((line for pattern, line in _KNOWN.items() if re.search(pattern, described)), None)

@@ -71,8 +71,8 @@ def _run(words: list[str], is_program: bool) -> int:
         sys.stdout = io.StringIO()
     message: str | None
     try:
-        if ranks.size > 1 and words[:1] not in (["train"], ["eval"]):
-            raise UserError("Only train and eval run under torchrun. Start this command without it.")
+        if ranks.size > 1 and words[:1] not in (["train"], ["eval"], ["pretrain"]):
+            raise UserError("Only train, eval and pretrain run under torchrun. Start this command without it.")
         return app(words, exit_on_error=False, print_error=False) or 0
     except CycloptsError as error:
         cause = error.__cause__ or error.__context__

@@ -1,10 +1,14 @@
 """The commands that measure models, and their flags."""
 
 from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
 
 import shuffleformer
 from shuffleformer.cli import printing
-from shuffleformer.cli.options import Device, Json, Names, Precision, Settings, Sides, Switch, Workers, given
+from shuffleformer.cli.options import Device, Json, Names, Precision, Sides, Switch, given
+from shuffleformer.cli.train_flags import AblateFlags
 from shuffleformer.config.settings import TrainConfig
 from shuffleformer.machine import keep_freed_memory
 
@@ -16,27 +20,25 @@ def bench(
     train: Switch = False,
     peers: bool | None = None,
     compile: bool = True,
-    runtimes: bool = True,
     best: Switch = False,
-    loader: Path | None = None,
     out: Path | None = None,
     precision: Precision = "auto",
     device: Device = "auto",
-    workers: Workers = None,
     json: Json = False,
 ) -> None:
-    """Measure speed and memory beside timm's models of the same size.
+    """Measure speed and memory, beside timm models of similar size.
+
+    Each model is timed in several modes, such as plain PyTorch, torch.compile and the native engine.
 
     Args:
-        names: timm names or trained models; shuffleformer_tiny if none is given.
-        batch_size: If not given, 8 on a CPU, and 256 on a GPU or 128 for training.
-        image_size: One side, or height and width.
+        names: timm names or trained models. The default is shuffleformer_tiny.
+        batch_size: Images per batch. The default is 8 on a CPU. On a GPU it is 256, or 128 for training.
+        image_size: The input size in pixels: one side, or height and width. The default is 224.
         train: Time training steps instead of inference.
-        peers: Add Swin, ConvNeXt, FasterNet and ResNet. A lone ShuffleFormer gets them unasked.
-        compile: Also time each model under torch.compile, which takes a minute or more per model.
-        runtimes: On a CPU, also time the peers in ONNX Runtime and OpenVINO, in floats and in calibrated int8.
-        best: Leave out the modes that cannot be a model's fastest.
-        loader: Time the loader alone on these class folders, beside timm's.
+        peers: Add a Swin, a ConvNeXt, a FasterNet and a ResNet of similar size. On by default for a single
+            ShuffleFormer.
+        compile: Also time each model under torch.compile. On by default; it takes a minute or more per model.
+        best: Skip the modes that cannot be a model's fastest.
         out: A folder for bench.json and bench.png.
     """
     rows = shuffleformer.bench(
@@ -46,13 +48,10 @@ def bench(
         train=train,
         peers=peers,
         compile=compile,
-        runtimes=runtimes,
         best=best,
-        loader=loader,
         out=out,
         precision=precision,
         device=device,
-        workers=workers,
     )
     (printing.as_json if json else printing.speeds)(rows)
 
@@ -62,16 +61,19 @@ def ablate(
     seeds: int = 3,
     tables: Names = ("mixers", "kernels", "norms", "residuals"),
     peers: Names = (),
-    settings: Settings = None,
+    settings: Annotated[AblateFlags | None, Parameter(name="*", consume_multiple=True)] = None,
     config: Path | None = None,
     json: Json = False,
 ) -> None:
-    """Run the paper's ablations on your data, with train's flags. Repeat the command to go on after a stop.
+    """Repeat the paper's ablation study on your data.
+
+    Each variant is trained from scratch. --out gets the runs, and the results as ablation.md, ablation.png and
+    ablation.json. After an interruption, repeat the command to continue.
 
     Args:
-        seeds: Runs per variant; 3 if not given.
-        tables: Any of mixers, kernels, norms and residuals, or none; all four if not given.
-        peers: timm models to train under the same recipe.
+        seeds: The number of runs per variant. The default is 3.
+        tables: What to vary: any of mixers, kernels, norms and residuals, or none. The default is all four.
+        peers: timm models to train with the same recipe, for comparison.
         config: A YAML file of train's settings.
     """
     keep_freed_memory()
@@ -90,11 +92,17 @@ def info(
     ls_init_value: float | None = None,
     json: Json = False,
 ) -> None:
-    """Count parameters and multiply-accumulates. The model flags are those of train.
+    """Count a model's parameters and multiply-accumulates per image.
 
     Args:
-        names: timm names or trained models; all seven sizes if none is given.
-        image_size: One side, or height and width; the model's own if not given.
+        names: timm names or trained models. The default is all seven ShuffleFormer sizes.
+        image_size: The input size in pixels: one side, or height and width. The default is the model's own.
+        mixer: The token mixer: shuffle, dwconv, pool or shift.
+        kernel_size: The token mixer's kernel size, an odd number.
+        alpha: The pixel shuffle's upscaling factor.
+        norm: The normalisation layer: layer, batch or rms.
+        residual: The form of a block: pre, post or b2t.
+        ls_init_value: Add LayerScale, with this initial value.
     """
     variant = TrainConfig.of(
         {"mixer": mixer, "kernel_size": kernel_size, "alpha": alpha}

@@ -15,7 +15,8 @@ from shuffleformer.machine import keep_freed_memory
 
 def _flag(name: str) -> Any:
     field = PretrainConfig.model_fields[name]
-    shown = field.default not in (None, ()) and str(field.default)
+    values = field.default if isinstance(field.default, tuple) else (field.default,)
+    shown = field.default not in (None, ()) and " ".join(map(str, values))
     return Annotated[field.rebuild_annotation(), Parameter(help=field.description, show_default=shown)], None
 
 
@@ -30,11 +31,14 @@ def pretrain(
     config: Path | None = None,
     json: Json = False,
 ) -> None:
-    """Make general weights from a Swin and unlabelled photos. Only --data and --out are needed.
+    """Make pretrained weights from an existing model and unlabelled images.
+
+    A ShuffleFormer takes over most weights of a trained ConvNeXt or Swin, called the donor, and then learns to
+    reproduce its features. Only --data and --out are required. Fine-tune the result with train --init.
 
     Args:
         config: A YAML file of these settings. Flags override it.
-        resume: Go on with the run in --out, if there is one.
+        resume: Continue the run in --out from its last saved step. If there is none, start a new run.
     """
     keep_freed_memory()
     best = shuffleformer.pretrain(config=config, resume=resume, **given(settings))

@@ -1,9 +1,11 @@
 """Results on standard output."""
 
 import json
+import shutil
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any
+from tempfile import SpooledTemporaryFile
+from typing import Any, Self
 
 from rich import box
 from rich.console import Console
@@ -12,7 +14,10 @@ from rich.table import Column, Table
 from shuffleformer.console import printable
 from shuffleformer.datasets.wordnet import describe
 from shuffleformer.report.ablation import table as ablation_table
-from shuffleformer.store.card import SCORE_TITLES, scores_in_words
+from shuffleformer.store.card import all_scores, baseline_in_words, scores_in_words
+from shuffleformer.tasks.inference import class_in_words
+from shuffleformer.tasks.objects import objects_in_words
+from shuffleformer.tasks.registry import TASKS
 
 SUSPECTS_SHOWN = 10
 
@@ -22,7 +27,7 @@ def as_json(value: Any) -> None:
 
 
 def _cell(value: Any) -> str:
-    return f"{value:.1f}" if isinstance(value, float) else printable(str(value))
+    return f"{value:.1f}" if isinstance(value, float) else printable("" if value is None else str(value))
 
 
 def _table(headings: list[str], rows: Iterable[list[Any]]) -> None:
@@ -34,43 +39,54 @@ def _table(headings: list[str], rows: Iterable[list[Any]]) -> None:
     Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200).print(table)
 
 
-def _in_words(name: str, description: str | None) -> str:
-    return f"{description.split(',')[0]} ({name})" if description else name
-
-
 def metrics(result: dict[str, Any]) -> None:
     if per_class := result.get("per_class"):
         words = describe(list(per_class))
         cells = ([f"{v:.2f}" if key == "threshold" else v for key, v in row.items()] for row in per_class.values())
-        rows = ([_in_words(name, words.get(name)), *row] for name, row in zip(per_class, cells, strict=True))
+        rows = ([class_in_words(name, words.get(name)), *row] for name, row in zip(per_class, cells, strict=True))
         _table(["class", *next(iter(per_class.values()))], rows)
         print()
-    print(scores_in_words(result), *result.get("caveats", ()), sep="\n")
+    print(scores_in_words(result), *baseline_in_words(result), *result.get("caveats", ()), sep="\n")
 
 
-def predictions(results: list[dict[str, Any]], top: int = 1) -> None:
-    for result in results:
-        if "labels" in result:
-            scores = {guess["label"]: f"  {guess['score']:.1%}" for guess in result["top"]}
-            answer = ", ".join(label + scores.get(label, "") for label in result["labels"]) or "no label"
-            answer += f"  unsure: {result['reason']}" if result["unsure"] else ""
-        elif "top" in result:
-            guesses = (f"{_in_words(g['label'], g.get('description'))}  {g['score']:.1%}" for g in result["top"][:top])
-            answer = ", ".join(guesses) + (f"  unsure: {result['reason']}" if result["unsure"] else "")
-        else:
-            answer = result["mask"]
-        print(printable(f"{result['path']}  {answer}"))
+class Predictions:
+    """Printed at the end, so that a failure leaves no half of a JSON value. Until then they wait in a file."""
+
+    def __init__(self, is_json: bool, top: int) -> None:
+        self._is_json, self._top = is_json, top
+        self.rows = self.frames = 0
+
+    def __enter__(self) -> Self:
+        self._text = SpooledTemporaryFile(2**20, "w+", encoding="utf-8")
+        return self
+
+    def add(self, row: dict[str, Any]) -> None:
+        self._text.write(", " * bool(self.rows) + json.dumps(row) if self._is_json else self._line(row))
+        self.rows, self.frames = self.rows + 1, self.frames + ("frame" in row)
+
+    def _line(self, row: dict[str, Any]) -> str:
+        answer = next(filter(None, (task.in_words(row, self._top) for task in reversed(TASKS.values()))), None)
+        place = f"  frame {row['frame']}  {row['seconds']:.2f} s" if "frame" in row else ""
+        return printable(f"{row['path']}{place}  {answer or objects_in_words(row)}") + "\n"
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        with self._text as text:
+            if failure is None:
+                text.seek(0)
+                sys.stdout.write("[" * self._is_json)
+                shutil.copyfileobj(text, sys.stdout)
+                sys.stdout.write("]\n" * self._is_json)
 
 
 def audit(result: dict[str, Any]) -> None:
     if suspects := result["suspects"][:SUSPECTS_SHOWN]:
         rows = ([row["path"], row["label"], row["suggested"], f"{row['score']:.1%}"] for row in suspects)
-        _table(["the most suspect", "label", "suggested", "score"], rows)
+        _table(["most suspect images", "label", "suggested", "score"], rows)
         print()
     counts = {key: len(value) for key, value in result.items() if isinstance(value, list)}
     print(
-        "{images} images. Suspect: {suspects}. Groups of copies: {duplicates}, of which {across_splits} cross splits "
-        "and {across_classes} classes. Outliers: {outliers}. Unreadable: {unreadable}.".format(**result | counts)
+        "{images} images. Suspect: {suspects}. Groups of copies: {duplicates} ({across_splits} across splits, "
+        "{across_classes} across classes). Outliers: {outliers}. Unreadable: {unreadable}.".format(**result | counts)
     )
 
 
@@ -86,9 +102,8 @@ def costs(rows: list[dict[str, Any]]) -> None:
 
 def exported(result: dict[str, Any]) -> None:
     forms = {form: result[form] for form in ("fp32", "int8") if form in result}
-    measured = {
-        key: title for key, title in (SCORE_TITLES | {"latency_ms": "ms/image"}).items() if key in forms["fp32"]
-    }
+    titles = {key: score.title for key, score in all_scores().items()} | {"latency_ms": "ms/image"}
+    measured = {key: title for key, title in titles.items() if key in forms["fp32"]}
     _table(
         ["form", "MB", "largest logit error", *measured.values()],
         (
@@ -104,7 +119,7 @@ def speeds(rows: list[dict[str, Any]]) -> None:
     optional: dict[str, tuple[str, Callable[[float], str]]] = {
         "peak_memory_mb": ("peak MB", lambda value: f"{value:.0f}"),
         "macs": ("GMACs", lambda value: f"{value / 1e9:.2f}"),
-        "peak_share": ("of multiply peak", lambda value: f"{value:.0%}"),
+        "peak_share": ("of peak compute", lambda value: f"{value:.0%}"),
     }
     columns = {key: column for key, column in optional.items() if any(row.get(key) for row in rows)}
     _table(

@@ -7,13 +7,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from shuffleformer.config.settings import Amount, Bands, Name, Size, TrainConfig, explain
+from shuffleformer.config.weights import CONVNEXT
 from shuffleformer.errors import UserError, did_you_mean
 
 Folders = Annotated[
     tuple[Path, ...], BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
 ]
-
-DEFAULT_DONOR = "hf-hub:microsoft/swin-tiny-patch4-window7-224"
 
 
 class PretrainConfig(BaseModel):
@@ -26,28 +25,30 @@ class PretrainConfig(BaseModel):
     out: Path | None = None
     """The run folder to create."""
     model: Name | None = None
-    """The size to build. It is the donor's own unless you name a deeper one of the same widths."""
-    donor: Name = DEFAULT_DONOR
-    """The Swin to inherit from: OWNER/NAME on the Hub, a folder or a timm name, from transformers or timm."""
+    """The ShuffleFormer size to build. It must have the donor's widths. The default is the nearest to it in depth."""
+    donor: Name = CONVNEXT.reference
+    """The trained ConvNeXt or Swin that the weights come from: a timm name, OWNER/NAME on the Hub, or a folder."""
     teacher: Name | None = None
-    """A second model, whose last map is learnt too. It can be anything that `train --teacher` takes."""
+    """A second model, whose features are distilled too. It can be anything that `train --teacher` takes."""
     init: Name | None = None
-    """Skip the fit, and go on distilling this model, such as the last/ of an earlier run."""
+    """Skip the layer-by-layer fit, and distil this model further, such as the last/ of an earlier run."""
 
     fit_views: PositiveInt = 4096
-    """Random crops for the least-squares fit."""
+    """The number of random crops that the last stage is fitted on. Earlier stages use fewer."""
     steps: PositiveInt = 300
     """Steps of distillation after the fit."""
     batch_size: PositiveInt = 64
-    """Views per step, over all processes together."""
-    image_size: Size = (112, 112)
-    """One side, or height and width."""
+    """Crops per step, over all processes together."""
+    image_size: Size = (128, 128)
+    """The size of the crops in pixels: one side, or height and width."""
+    scales: Annotated[tuple[Annotated[float, Field(ge=0.125, le=1)], ...], Field(min_length=1)] = (1,)
+    """Fractions of --image-size. Each part of a batch is resized to one of them, at random. Repeats count."""
     crop_area: Annotated[float, Field(gt=0, le=1)] = 0.25
     """The least share of a photo that a random crop covers."""
     rand_augment: str | None = None
-    """A timm RandAugment policy for the distillation's views, such as rand-m7-mstd0.5-inc1."""
+    """A timm RandAugment policy for the distillation, such as rand-m7-mstd0.5-inc1."""
     mixup: Amount = 0
-    """Mixup's alpha for those views; 0 is off. Both are for runs that pass over their photos many times."""
+    """Mixup's alpha for the distillation; 0 is off. It helps runs that pass over their photos many times."""
     frozen_stages: Annotated[int, Field(ge=0, le=3)] = 2
     """Leave this many early stages as they were fitted. That saves time, and suits a short distillation."""
     lr: Annotated[float, Field(gt=0)] = 0.004
@@ -55,7 +56,7 @@ class PretrainConfig(BaseModel):
     schedule: Literal["linear", "constant"] = "linear"
     """After the warm-up, the rate falls to zero or stays. A constant run is finished by a second one with --init."""
     warmup_steps: NonNegativeInt = 8
-    """The length of the linear warm-up."""
+    """The number of steps over which the learning rate rises to its peak."""
     eval_every: PositiveInt = 100
     """Steps between evaluations."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
@@ -63,8 +64,8 @@ class PretrainConfig(BaseModel):
 
     device: str = "auto"
     """auto, cpu, mps, cuda or cuda:N."""
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """auto is bf16 where that is faster than fp32."""
+    precision: Literal["auto", "fp32", "bf16", "fp16", "int16"] = "auto"
+    """auto is the fastest on the device. int16 trains on the native engine, with matrix products in integers."""
     workers: NonNegativeInt | None = None
     """Processes that load images, per device."""
     accumulate: PositiveInt = 1
@@ -86,15 +87,20 @@ class PretrainConfig(BaseModel):
     def given(self) -> dict[str, Any]:
         return self.model_dump(exclude_unset=True)
 
-    def applicable(self) -> dict[str, Any]:
-        """What the report shows."""
-        return {"model": f"A ShuffleFormer from {self.donor}"} | self.model_dump(mode="json", exclude_none=True)
-
-    def for_loop(self, photos: int) -> TrainConfig:
+    def for_loop(self, images: int) -> TrainConfig:
         """The same run, in the terms of the training loop."""
-        common = self.model_dump(include=TrainConfig.model_fields.keys() - {"data", "model", "init", "schedule"})
+        common = self.model_dump(
+            include=TrainConfig.whole().model_fields.keys() - {"data", "model", "init", "schedule"}
+        )
+        common |= {
+            "optimizer": "muon",
+            "relative_lr": True,
+            "betas": (0.9, 0.95),
+            "weight_decay": 0,
+            "muon_refresh": 12,
+        }
         config = TrainConfig.of(common | {"schedule": "linear", "min_lr": self.lr * (self.schedule == "constant")})
         warmup = min(self.warmup_steps, self.steps - 1)
         return config.replacing(
-            warmup_epochs=warmup / config.steps_per_epoch(photos), warmup_lr=self.lr / (warmup + 1), logit_weight=0
+            warmup_epochs=warmup / config.steps_per_epoch(images), warmup_lr=self.lr / (warmup + 1), logit_weight=0
         )

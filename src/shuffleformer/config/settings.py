@@ -2,12 +2,16 @@
 
 import os
 import re
-from collections.abc import Mapping
+import reprlib
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
+from shuffleformer.config.sizes import STANDARD_ARGUMENTS
+from shuffleformer.config.weights import PRETRAINED
 from shuffleformer.errors import UserError, did_you_mean
 
 
@@ -23,7 +27,7 @@ def _three_bands(value: Any) -> Any:
     text = " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     bands = re.split(r"[\s,]+", text.strip())
     if len(bands) not in (1, 3):
-        raise ValueError("give three, as in 4,3,2, or one for grey")
+        raise ValueError("give three bands, as in 4,3,2, or one for grey")
     return bands * (3 // len(bands))
 
 
@@ -35,7 +39,6 @@ def as_model_text(value: Any) -> Any:
 
 
 Side = Annotated[int, Field(ge=8, le=8192)]
-Scale = Annotated[float, Field(gt=0, le=16)]
 Size = Annotated[tuple[Side, ...], BeforeValidator(_height_and_width)]
 Share = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
@@ -46,195 +49,192 @@ Column = Annotated[
 ]
 Name = Annotated[str, BeforeValidator(as_model_text)]
 
-PRETRAINED = "shuffleformer_tiny_light.swin_distilled"
-MODEL_ARGUMENTS = ("mixer", "kernel_size", "alpha", "norm", "residual", "ls_init_value")
-TEACHER_SETTINGS = ("unlabelled", "teacher_size", "feature_weight", "teacher_head", "logit_weight")
-TASK_SETTINGS = {
-    "classify": ("crop_area", "eval_crop", "rand_augment", "mixup", "cutmix", "erase"),
-    "segment": (
-        *("ignore_index", "label_shift", "binary_masks", "class_names", "color_table"),
-        *("fit", "scale_range", "max_class_share", "photometric", "loss"),
-    ),
-}
-TASK_SETTINGS["multilabel"] = TASK_SETTINGS["classify"]
+MODEL_ARGUMENTS = tuple(STANDARD_ARGUMENTS)
+TEACHER_SETTINGS = ("unlabelled", "teacher_size", "feature_weight", "logit_weight")
+
+
+def chosen(neutral: Any, how: str = "from the recipe") -> Any:
+    """A setting that has no one default. --help says `how` it is chosen; where nothing chooses, it is `neutral`."""
+    return Field(neutral, json_schema_extra={"chosen": how})
 
 
 class TrainConfig(BaseModel):
-    """A field's default is the neutral value, which holds where neither the user nor the recipe gives one."""
+    """What all tasks share. Each task's settings are a subclass, and `of` gives an instance of all of those."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
     data: Path | None = None
-    """The folder of images."""
+    """The folder of images and labels. Its layout and the task are detected."""
     out: Path | None = None
-    """The run folder to create."""
+    """The run folder to create. It gets the models best/ and last/, and report.html."""
     val: Path | None = None
-    """A folder of validation data, in any layout, instead of the data's own."""
+    """A separate folder of validation data, in any layout. It replaces the validation split of --data."""
     labels: Path | None = None
-    """The table, the COCO file or the folder that holds the labels, if it is not found or there are several."""
+    """The label table, annotation file or mask folder. Needed only if it is not found, or if there are several."""
     file_column: Column | None = None
-    """The column that names the photos, by heading or number."""
+    """The label table's column of file names, by heading or number."""
     label_column: Column | None = None
-    """The column of labels, or several of 0 and 1, as in "cat,dog"."""
+    """The label table's column of labels, by heading or number; or several 0/1 columns, as in "cat,dog"."""
     layout: str = "auto"
-    """How to read the data: class-folders, mask-folders, table, coco, yolo, labelme, voc and others."""
+    """The format of the data, if it is not detected: class-folders, table, mask-folders, coco, yolo, voc, labelme,
+    cvat, label-studio, cityscapes, box-table, run-lengths, parquet or webdataset."""
     bands: Bands | None = None
-    """Which bands of a file are red, green and blue, counted from 1, as in 4,3,2."""
-    task: Literal["classify", "multilabel", "segment"] = "classify"
-    """What to learn: a class for each image, any number of them, or one for each pixel."""
-    recipe: Literal["default", "finetune", "imagenet", "ade20k"] = "default"
-    """Fills in every setting that you leave out. Starting from trained weights, the default is finetune."""
-    model: Name = "shuffleformer_minute"
-    """A timm name. With a tag, as in resnet18.a1_in1k, it starts from those weights; without one, from scratch."""
+    """For multi-band images, the bands to use as red, green and blue, counted from 1, as in 4,3,2."""
+    task: str = ""  # this and the next get their choices from the tasks
+    """What to predict: one class per image, several classes per image, a class per pixel, or a box per object."""
+    recipe: str = ""
+    """The defaults for all settings that you leave out. finetune starts from trained weights. The others train from
+    scratch unless you give --init: default suits small data, and imagenet and ade20k are the paper's."""
+    model: Name = chosen("shuffleformer_minute", PRETRAINED)
+    """A ShuffleFormer or any other timm model. A name with a tag, such as resnet18.a1_in1k, starts from those
+    pretrained weights. A name without a tag starts from random weights."""
     from_scratch: bool = False
-    """Start from random weights, with shuffleformer_minute unless --model names another."""
+    """Start from random weights, which needs far more images. The model is then shuffleformer_minute by default."""
     freeze: bool = False
-    """Train only the head, on the pretrained features. For a classifier this takes seconds."""
-    fit_head: bool = False
-    """First fit the head to the frozen features, and count that as the first evaluation."""
+    """Freeze the backbone and train only the head. For a ShuffleFormer classifier this takes seconds, and needs no
+    PyTorch."""
+    fit_head: bool = chosen(False)
+    """Before fine-tuning, fit the head to the frozen backbone's features. That model is evaluated as step 0."""
     init: Name | None = None
     """Fine-tune this model: a run folder, a model folder, hf-hub:OWNER/NAME or a pretrained timm name."""
-    teacher: Name | None = None
-    """Also learn from this model: anything that --init takes, or a vision model of transformers, by OWNER/NAME."""
+    teacher: Name | None = chosen(None, "with --distil, the source of the weights")
+    """Distil from this model while training: anything that --init takes, or a transformers vision model as
+    OWNER/NAME. Not for detectors."""
+    distil: bool = chosen(False, "on for a classifier with the pretrained weights")
+    """While fine-tuning, also distil from the model that the pretrained weights were derived from (their donor). For
+    weights that you made with pretrain, give them as --init and their donor as --teacher."""
     unlabelled: Path | None = None
-    """A folder of further images, for the teacher alone to explain. Without --data, the result is a backbone."""
-    teacher_size: Size | None = None
-    """The size at which the teacher sees each crop."""
-    feature_weight: Amount = 32
-    """The weight of matching the teacher's features."""
-    teacher_head: bool = False
-    """Give a teacher that lacks your classes a head fitted to them."""
-    logit_weight: Amount = 0.25
-    """The weight of matching the teacher's logits, where it knows the classes or has a head fitted to them."""
-    num_classes: Annotated[int, Field(ge=2)] | None = None
-    """The number of classes, which is otherwise found from the data."""
+    """A folder of unlabelled images, on which the model learns from the teacher. Without --data, the result is a
+    backbone for --init."""
+    teacher_size: Size | None = chosen(None, "from the teacher")
+    """The teacher's input size in pixels: one side, or height and width."""
+    feature_weight: Amount = chosen(32)
+    """The weight of the distillation loss on the teacher's features."""
+    teacher_head: bool = True
+    """If a classifier's teacher does not know your classes, fit a head for them to the teacher's features."""
+    logit_weight: Amount = chosen(0.25)
+    """The weight of the distillation loss on the teacher's logits, if it has logits for your classes."""
+    num_classes: Annotated[int, Field(ge=2)] | None = chosen(None, "from the data")
+    """The number of classes. With masks, it also says that each mask value is a class."""
     val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    """The share of the images to hold out where the data has no validation split."""
-    holdout: Literal["content", "position"] = "position"
-    """How they are chosen. By content, copies stay together and a photo keeps its side as the data grows."""
+    """The fraction of the images held out for validation, if the data has no validation split."""
+    group: Column = "auto"
+    """Keep the images of one part, patient or clip on one side of the validation split. Give a column's heading,
+    folder, none, or a regex that captures the id in the file name, such as '^(.+)_'. auto looks for an id column,
+    for ids in file names, and for very similar images."""
+    find_split: bool = True
+    """Also look for a train/val/test split in lists of file names, in folders inside the class folders, and in table
+    columns with any heading. --no-find-split ignores those."""
+    allow_unused: bool = False
+    """Continue even if more than 3, and more than 5%, of the examples lack their image or label, or are unusable.
+    They are still reported."""
 
-    epochs: PositiveInt | None = None
-    """Passes over the data."""
-    steps: PositiveInt | None = None
-    """Optimiser steps, instead of --epochs."""
+    epochs: PositiveInt | None = chosen(None)
+    """The number of passes over the training images."""
+    steps: PositiveInt | None = chosen(None)
+    """The number of optimiser steps, instead of --epochs."""
     patience: PositiveInt | None = None
-    """Stop after this many evaluations without a better score."""
-    calibrate: bool = False
-    """At the end, fit a classifier's temperature and the limits of unsure to the validation images."""
-    eval_every: PositiveInt | None = None
-    """Steps between evaluations."""
-    batch_size: PositiveInt = 64
-    """Images per optimiser step, over all processes together."""
+    """Stop early after this many evaluations without a better validation score."""
+    calibrate: bool = True
+    """After training, fit the temperature, the thresholds and the limits for `unsure` on the validation images. It
+    needs at least 10 of them."""
+    eval_every: PositiveInt | None = chosen(None)
+    """The number of steps between evaluations."""
+    batch_size: PositiveInt = chosen(64)
+    """The number of images per optimiser step, over all processes together."""
     accumulate: PositiveInt = 1
-    """Work through each batch in this many parts, to save memory."""
-    image_size: Size = (224, 224)
-    """One side, or height and width."""
+    """Gradient accumulation: split each batch into this many parts, to save memory."""
+    image_size: Size = chosen((224, 224))
+    """The input size in pixels: one side, or height and width. For segmenters and detectors, the crop size."""
 
-    weight_init: Literal["standard", "quick"] = "standard"
-    """How new weights start. quick has larger feed-forward layers and smaller mixers, and learns sooner."""
-    optimizer: Literal["muon", "adamw"] = "adamw"
-    """Muon updates the weight matrices and leaves the rest to AdamW."""
-    lr: Annotated[float, Field(gt=0)] = 1e-3
+    weight_init: Literal["standard", "quick"] = chosen("standard")
+    """The random initialisation. quick has larger feed-forward weights and smaller mixer weights, and learns faster
+    in short runs."""
+    optimizer: Literal["muon", "adamw"] = chosen("adamw")
+    """The optimiser. muon uses Muon for the weight matrices and AdamW for the rest."""
+    lr: Annotated[float, Field(gt=0)] = chosen(1e-3)
     """The peak learning rate."""
-    backbone_rate: Annotated[float, Field(gt=0, le=1)] = 1
-    """The learning rate of all but the head, as a share of --lr."""
-    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1
-    """Each layer's learning rate, as a share of the next one's."""
-    schedule: Literal["cosine", "linear"] = "cosine"
-    """How the learning rate falls after the warm-up."""
-    warmup_epochs: Amount = 0
-    """The length of the linear warm-up."""
-    warmup_lr: Amount = 0
-    """The learning rate at the start."""
-    min_lr: Amount = 0
-    """The learning rate at the end."""
-    weight_decay: Amount = 0.05
-    """Decoupled decay, on all but one-dimensional parameters, position embeddings and bias tables."""
-    betas: tuple[BelowOne, BelowOne] = (0.9, 0.999)
+    backbone_rate: Annotated[float, Field(gt=0, le=1)] = chosen(1)
+    """The backbone's learning rate, as a fraction of --lr."""
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = chosen(1)
+    """Layer-wise learning rate decay: each layer's rate, as a fraction of the next layer's."""
+    relative_lr: bool = chosen(False)
+    """Scale each pretrained tensor's learning rate by the RMS of its values, so that small weights survive."""
+    frozen_stages: Annotated[int, Field(ge=0, le=3)] = chosen(0)
+    """Freeze this many of a trained ShuffleFormer's first stages, from 0 to 3. Training is then faster."""
+    schedule: Literal["cosine", "linear"] = chosen("cosine")
+    """How the learning rate decays after the warm-up."""
+    warmup_epochs: Amount = chosen(0)
+    """The length of the linear warm-up, in epochs."""
+    warmup_lr: Amount = chosen(0)
+    """The learning rate at the start of the warm-up."""
+    min_lr: Amount = chosen(0)
+    """The learning rate at the end of training."""
+    weight_decay: Amount = chosen(0.05)
+    """Decoupled weight decay. One-dimensional parameters, position embeddings and bias tables get none."""
+    betas: tuple[BelowOne, BelowOne] = chosen((0.9, 0.999))
     """AdamW's betas. The first is also Muon's momentum."""
-    muon_refresh: PositiveInt = 1
-    """Steps between recomputations of Muon's whitening matrices; 1 is plain Muon."""
+    muon_refresh: PositiveInt = chosen(1)
+    """The number of steps between updates of Muon's whitening matrices. 1 is standard Muon; more is faster."""
     ema: Annotated[float, Field(gt=0, lt=1)] | None = None
-    """Evaluate and save a moving average of the weights with this decay, such as 0.999."""
-    keep_start: BelowOne = 0
-    """Evaluate and save a moving average in which the first weights still have this share at the end; 0 is off."""
-    class_weights: str | None = None
-    """Weights in the loss: balanced, sqrt (its square root), or by name, as in "cat=1,dog=3"."""
+    """Evaluate and save an exponential moving average of the weights, with this decay, such as 0.999."""
+    keep_start: BelowOne = chosen(0)
+    """Like --ema, but given as the fraction that the initial weights still have in the average at the end. It
+    reduces overfitting. 0 is off."""
+    class_weights: str | None = chosen(None)
+    """Class weights in the loss: balanced (inverse frequency), sqrt (its square root), none, or "cat=1,dog=3"."""
 
-    flip: bool = True
-    """Mirror images at random. Switch it off for text."""
-    crop: bool = True
-    """Crop images. With --no-crop the whole image is resized, in evaluation and prediction too."""
-    crop_area: Annotated[float, Field(gt=0, le=1)] = 0.08
-    """The least share of an image that a random crop covers."""
-    eval_crop: Annotated[float, Field(ge=0.05, le=1)] = 0.875
-    """The share of the short side that evaluation and prediction see."""
-    jitter: Share = 0
-    """The strength of random brightness and contrast."""
-    rand_augment: str | None = None
-    """A timm RandAugment policy, such as rand-m9-mstd0.5-inc1, or "none"."""
-    mixup: Amount = 0
-    """Mixup's alpha; 0 is off."""
-    cutmix: Amount = 0
-    """CutMix's alpha; 0 is off."""
-    erase: Share = 0
-    """The chance that a random patch of an image becomes noise."""
-    smoothing: BelowOne = 0
-    """Label smoothing."""
+    flip: bool = chosen(True, "on, unless flipping swaps two classes")
+    """Flip training images left to right at random. Use --no-flip for text, or if left and right matter."""
+    crop: bool = chosen(True, "on, but when fine-tuning only if it scores better")
+    """Train on random crops; a classifier then predicts on a centre crop. --no-crop resizes the whole image instead."""
+    jitter: Share = chosen(0)
+    """The strength of random changes in brightness and contrast, from 0 to 1."""
+    smoothing: BelowOne = chosen(0)
+    """Label smoothing, such as 0.1. 0 is off."""
 
-    ignore_index: NonNegativeInt | None = 255
-    """The mask value of pixels that do not count. Unless you give it, 255 is a class where it looks like one."""
-    label_shift: bool = False
-    """Mask value 0 is ignored and 1 is the first class, as in ADE20K."""
-    binary_masks: bool = False
-    """Masks are 0 for background and 255 for foreground."""
-    class_names: Path | None = None
-    """A text file with one class name per line; DATA/classes.txt if it exists."""
-    color_table: Path | None = None
-    """A text file with one class per line, as in "sky 70 130 180", for reading colour masks."""
-    fit: tuple[Side, Side] | None = None
-    """Scale each image so that its long and short side fit into these two lengths."""
-    scale_range: tuple[Scale, Scale] = (1, 1)
-    """The least and greatest random scale before cropping."""
-    max_class_share: Annotated[float, Field(gt=0, le=1)] = 1
-    """Draw a crop again, up to ten times, while one class covers this share of it."""
-    photometric: bool = False
-    """Random brightness, contrast, saturation and hue."""
-    loss: Literal["ce", "focal", "dice", "ce+dice", "focal+dice"] = "ce"
-    """Cross-entropy, or for small objects focal loss, Dice loss or a sum."""
-
-    mixer: Literal["shuffle", "dwconv", "pool", "shift"] | None = None
-    """ShuffleFormer's token mixer."""
-    kernel_size: PositiveInt | None = None
-    """The mixer's kernel size, odd. The paper's is 5."""
-    alpha: PositiveInt | None = None
-    """The shuffle factor. The paper's is 2."""
-    norm: Literal["layer", "batch", "rms"] | None = None
-    """ShuffleFormer's normalisation."""
-    residual: Literal["pre", "post", "b2t"] | None = None
-    """Where the norms and residual connections sit."""
+    mixer: Literal["shuffle", "dwconv", "pool", "shift"] | None = chosen(None, "shuffle")
+    """The token mixer: shuffle mixing, depthwise convolution, pooling or shift."""
+    kernel_size: PositiveInt | None = chosen(None, "5")
+    """The token mixer's kernel size, an odd number."""
+    alpha: PositiveInt | None = chosen(None, "2")
+    """The pixel shuffle's upscaling factor. Its square must divide the width of every stage."""
+    norm: Literal["layer", "batch", "rms"] | None = chosen(None, "layer")
+    """The normalisation layer: LayerNorm, BatchNorm or RMSNorm."""
+    residual: Literal["pre", "post", "b2t"] | None = chosen(None, "pre")
+    """The form of a block: pre-norm, post-norm, or post-norm with a bottom-to-top connection."""
     ls_init_value: Amount | None = None
-    """Switch LayerScale on, starting from this value."""
-    drop_path: BelowOne | None = None
-    """The stochastic depth rate, instead of the model's own."""
+    """Add LayerScale, with this initial value."""
+    drop_path: BelowOne | None = chosen(None)
+    """The stochastic depth rate. It replaces the model's own."""
 
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-    """Fixes the weights, the order, the augmentation and the held-out split."""
+    """The random seed for initialisation, data order, augmentation and the validation split."""
     device: str = "auto"
-    """auto, cpu, mps, cuda or cuda:N."""
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """auto is bf16 where that is faster than fp32."""
-    workers: NonNegativeInt | None = None
-    """Processes that load images, per device."""
+    """auto, cpu, mps, cuda or cuda:N. auto tries CUDA, then MPS, then the CPU."""
+    precision: Literal["auto", "fp32", "bf16", "fp16", "int16"] = "auto"
+    """The number format. auto picks the fastest for the device. int16 trains a ShuffleFormer on the built-in CPU
+    engine, with integer matrix products."""
+    workers: NonNegativeInt | None = chosen(None, "from the number of cores")
+    """The number of processes that load images, per device. With 0, the main process loads them."""
     cache_gb: Amount | None = None
-    """Keep up to this much of the decoded training images on disk; 0 is off. Data under 4 GB gets it unasked."""
+    """The limit in GB of the disk cache of decoded training images. 0 is off. By default, runs of 3 epochs or more
+    cache data that takes under 4 GB."""
     compile: bool | None = None
-    """Run the training step through torch.compile."""
+    """Compile the training step with torch.compile."""
+
+    @staticmethod
+    def whole() -> Any:
+        """The class with every task's settings. Tasks build on this module, so they are looked up only now."""
+        return resolve_name("shuffleformer.tasks.registry:all_settings")()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TrainConfig.of, (self.given(),)  # that class has no name to be pickled by
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
         try:
-            config = cls.model_validate(values)
+            config = cls.whole().model_validate(values)
         except ValidationError as error:
             raise UserError(explain(error)) from None
         if config.epochs and config.steps:
@@ -258,27 +258,23 @@ class TrainConfig(BaseModel):
             return self.of(defaults | self.model_dump(exclude_unset=True, exclude={"epochs", "steps"}))
         return self.of(defaults | self.given())
 
-    def check_task(self, own_task: str) -> None:
-        """Refuse a setting that this run would ignore."""
-        for name in TEACHER_SETTINGS:
-            if not self.teacher and getattr(self, name) != type(self).model_fields[name].default:
-                raise UserError(f"{flag(name)} needs a --teacher, such as resnet18.a1_in1k.")
-        for task, names in TASK_SETTINGS.items():
-            for name in names:
-                if name not in TASK_SETTINGS[own_task] and getattr(self, name) != type(self).model_fields[name].default:
-                    raise UserError(f"{flag(name)} is for --task {task}, but the task is {own_task}.")
+    def changed(self, names: Iterable[str]) -> list[str]:
+        """Those of these settings that do not have their neutral value."""
+        return [name for name in names if getattr(self, name) != type(self).model_fields[name].default]
 
-    def applicable(self) -> dict[str, Any]:
-        """The settings that bear on this run, as plain values."""
-        idle = {name for names in TASK_SETTINGS.values() for name in names} - set(TASK_SETTINGS[self.task])
-        return self.model_dump(
-            mode="json", exclude=idle.union(() if self.teacher else TEACHER_SETTINGS), exclude_none=True
-        )
+    def files(self) -> dict[str, Path]:
+        """The files and folders that it reads."""
+        return {name: value for name, value in self if isinstance(value, Path) and name != "out"}
 
     def leaves_the_start_open(self) -> bool:
         """Whether nothing says which weights to start from, so that the pretrained ones may be taken."""
         named = {"model", "weight_init"} & self.given().keys() or self.init or self.model_arguments()
         return not (named or self.from_scratch or self.given().get("recipe", "finetune") != "finetune")
+
+    @property
+    def inference_precision(self) -> str:
+        """For a frozen or saved model. Where training is in int16, the engines choose."""
+        return "auto" if self.precision == "int16" else self.precision
 
     def model_arguments(self) -> dict[str, Any]:
         return self.model_dump(include=set(MODEL_ARGUMENTS), exclude_none=True)
@@ -301,6 +297,6 @@ def explain(error: ValidationError) -> str:
     problem = error.errors()[0]
     name = str(problem["loc"][0])
     if problem["type"] == "extra_forbidden":
-        return f"There is no setting '{name}'.{did_you_mean(name, TrainConfig.model_fields)}"
+        return f"There is no setting '{name}'.{did_you_mean(name, TrainConfig.whole().model_fields)}"
     reason = problem["msg"].replace("Input", "it").removeprefix("Value error, ")
-    return f"{flag(name)} cannot be {problem['input']!r}: {reason}."
+    return f"{flag(name)} cannot be {reprlib.repr(problem['input'])}: {reason}."

@@ -1,4 +1,4 @@
-"""What a data set's files hold beyond one RGB picture each: pages, bands and bits."""
+"""What a data set's files hold beyond one RGB image each: pages, bands and bits."""
 
 import math
 from collections.abc import Iterator
@@ -11,9 +11,9 @@ import numpy as np
 from shuffleformer.console import say
 from shuffleformer.datasets.dataset import Split
 from shuffleformer.datasets.images import Images, Pages
-from shuffleformer.datasets.masks import MaskPictures
+from shuffleformer.datasets.masks.targets import MaskImages
 from shuffleformer.errors import UserError
-from shuffleformer.images.bands import PixelRules, tiff_stack
+from shuffleformer.images.bands import FULL_RANGE, PixelRules, tiff_stack
 from shuffleformer.images.decoding import Header, UnreadableImage, naming, read_bands, read_header
 from shuffleformer.images.sources import open_bytes
 
@@ -21,33 +21,35 @@ SAMPLE = 100
 FULL_RANGE_FROM = 2**14  # deep values that reach this are taken to use all 16 bits
 
 
-def _pages(images: Images, index: int) -> list[int]:
-    if images.name(index).lower().endswith((".tif", ".tiff")):
-        with suppress(UnreadableImage), naming(images[index]), open_bytes(images[index]) as file:
+def _pages(source: Any) -> list[int]:
+    if str(source).lower().endswith((".tif", ".tiff")):
+        with suppress(UnreadableImage), naming(source), open_bytes(source) as file:
             if len(pages := tiff_stack(file)) > 1:
                 return pages
     return [-1]
 
 
+def paged(images: Images) -> Images:
+    """With each page of a stack as an image."""
+    stacks = {i: pages for i, source in enumerate(images) if (pages := _pages(source)) != [-1]}
+    if stacks:
+        say(f"Pages   {len(stacks)} stacks in {images.root} give {sum(map(len, stacks.values()))} examples, one a page")
+    return Pages(images, stacks) if stacks else images
+
+
 def by_page(split: Split) -> Split:
-    """An example for each page of a stack."""
-    stacks = {i: pages for i in range(len(split)) if (pages := _pages(split.images, i)) != [-1]}
-    if not stacks:
+    if not isinstance(images := paged(split.images), Pages):
         return split
-    positions = [i for i in range(len(split)) for _ in stacks.get(i, [-1])]
-    images = Pages(split.images, positions, [page for i in range(len(split)) for page in stacks.get(i, [-1])])
-    say(f"Pages   {len(stacks)} stacks in {split.root} give {sum(map(len, stacks.values()))} examples, one a page")
-    if not isinstance(masks := split.targets, MaskPictures):
-        return Split(images, masks.take(positions))
-    mask_pages = {i: _pages(masks.pictures, i) for i in stacks}
-    for i, pages in mask_pages.items():
+    if not isinstance(masks := split.targets, MaskImages):
+        return Split(images, masks.take(images.files))
+    stacks = {i: _pages(masks.images[i]) for i in images.stacks}
+    for i, pages in images.stacks.items():
         if len(pages) != len(stacks[i]):
             raise UserError(
-                f"{split.images[i]} has {len(stacks[i])} pages, but its mask {masks.name(i)} has {len(pages)}.\n"
-                "Each page needs a mask. To use first pages only, add --layout plain."
+                f"{split.images[i]} has {len(pages)} pages, but its mask {masks.name(i)} has {len(stacks[i])}.\n"
+                "Each page needs a mask."
             )
-    pages = [page for i in range(len(split)) for page in mask_pages.get(i, [-1])]
-    return Split(images, replace(masks, pictures=Pages(masks.pictures, positions, pages)))
+    return Split(images, replace(masks, images=Pages(masks.images, stacks)))
 
 
 def _sample(images: Images) -> Iterator[tuple[Any, Header]]:
@@ -61,18 +63,18 @@ def choose_pixel_rules(images: Images, bands: tuple[int, ...] | None) -> PixelRu
     sample = list(_sample(images))
     if bands and (few := [(source, header) for source, header in sample if header.bands < max(bands)]):
         raise UserError(
-            f"--bands asks for band {max(bands)}, but {few[0][0]} has {few[0][1].bands}. They count from 1."
+            f"--bands asks for band {max(bands)}, but {few[0][0]} has {few[0][1].bands}. Bands count from 1."
         )
     rules = PixelRules(bands=bands or _unasked_bands([pair for pair in sample if pair[1].mode != "CMYK"]))
     return PixelRules(bands=rules.bands, levels=_levels([source for source, header in sample if header.deep], rules))
 
 
 def _unasked_bands(sample: list[tuple[Any, Header]]) -> tuple[int, int, int] | None:
-    many = [(source, header) for source, header in sample if header.bands > 3]
+    many = [(source, header) for source, header in sample if header.bands > 3 or (header.bands, header.mode) == (2, "")]
     if not many:
         return None
     source, header = max(many, key=lambda pair: pair[1].bands)
-    if header.bands > 4 and header.mode not in ("RGB", "RGBA"):
+    if header.bands != 4 and header.mode not in ("RGB", "RGBA"):
         raise UserError(
             f"{source} has {header.bands} bands, and a model takes three.\n"
             "Choose red, green and blue, counting from 1, as in --bands 4,3,2."
@@ -107,7 +109,7 @@ def _levels(sources: list[Any], rules: PixelRules) -> tuple[float, float] | None
                 values = values[np.isfinite(values) & (values > lowest) & (values != -9999)]
             low, high = min(low, float(values.min())), max(high, float(values.max()))
         if whole and low >= 0 and FULL_RANGE_FROM <= high < 2**16:
-            return None
+            return FULL_RANGE
     if not low < high or (not whole and 0 <= low <= high <= 1):
         return None
     if whole and low >= 0:

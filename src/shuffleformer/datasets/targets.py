@@ -1,4 +1,4 @@
-"""What is to be learned of each picture: one class, or a set of them. Masks are in `masks`."""
+"""What is to be learned of each image: one class, or a set of them. Masks are in `masks`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -23,7 +23,7 @@ class Targets(ABC):
         """A plain value that changes with the target, for the data's fingerprint."""
 
     def files(self) -> Iterable[Any]:
-        """The pictures that hold targets, which are never to be taken for photos."""
+        """The images that hold targets, which are never to be taken for images."""
         return ()
 
 
@@ -42,7 +42,7 @@ def new_numbers(
 
 @dataclass(frozen=True)
 class ClassIds(Targets):
-    """An index into `names` for each picture, or UNLABELLED."""
+    """An index into `names` for each image, or UNLABELLED."""
 
     ids: np.ndarray
     names: list[str]
@@ -52,6 +52,9 @@ class ClassIds(Targets):
 
     def __add__(self, other: Self) -> Self:
         return type(self)(np.concatenate([self.ids, other.ids]), self.names)
+
+    def strata(self) -> list[int]:
+        return self.ids.tolist()
 
     def stamp(self, index: int) -> int:
         return int(self.ids[index])
@@ -63,7 +66,7 @@ class ClassIds(Targets):
 
 @dataclass(frozen=True)
 class LabelSets(Targets):
-    """Any number of indices into `names` for each picture: picture i has ids[ends[i]:ends[i + 1]]."""
+    """Any number of indices into `names` for each image: image i has ids[ends[i]:ends[i + 1]]."""
 
     ids: np.ndarray
     ends: np.ndarray
@@ -90,8 +93,13 @@ class LabelSets(Targets):
     def stamp(self, index: int) -> list[int]:
         return self[index].tolist()
 
+    def strata(self) -> list[int]:
+        """Each image's rarest label, so that rare labels reach both sides of a split."""
+        counts = np.bincount(self.ids, minlength=len(self.names))
+        return [int(min(self[i], key=counts.__getitem__, default=len(counts))) for i in range(len(self))]
+
     def matrix(self, positions: Iterable[int]) -> np.ndarray:
-        """Boolean, (pictures, classes)."""
+        """Boolean, (images, classes)."""
         rows = [self[i] for i in positions]
         present = np.zeros((len(rows), len(self.names)), bool)
         for row, ids in zip(present, rows, strict=True):
@@ -104,8 +112,9 @@ class LabelSets(Targets):
 
 
 def from_labels(labels: Sequence[Collection[str]], several: bool, names: list[str] | None = None) -> Targets:
-    """Without `names`, the classes are those that occur, in natural order."""
-    names = names or sorted({name for row in labels for name in row}, key=natural_order)
+    """Unless `names` has them all, the classes are those that occur, in natural order."""
+    used = {name for row in labels for name in row}
+    names = names if names and used <= set(names) else sorted(used, key=natural_order)
     number = {name: index for index, name in enumerate(names)}
     if several:
         return LabelSets.of(([number[name] for name in row] for row in labels), names)

@@ -7,6 +7,8 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 
+from shuffleformer.packing.pretrained import imagenet_classes
+
 
 def _timm_table(name: str) -> list[str]:
     """Read as a file: importing timm would import torch."""
@@ -22,15 +24,10 @@ def _lemmas() -> dict[str, str]:
     return dict(line.split("\t") for line in _timm_table("imagenet_synset_to_lemma"))
 
 
-def imagenet_classes() -> list[str]:
-    """The 1,000 ids, in their usual order."""
-    return _timm_table("imagenet_synsets")
-
-
 def as_imagenet(names: list[str]) -> list[str]:
     """The Hub gives ImageNet's classes in words, and models know them by id. Any other names stay."""
     ids = imagenet_classes() if len(names) == 1000 else []
-    same = sum(_lemmas()[wnid] == name for wnid, name in zip(ids, names, strict=False))
+    same = sum(_lemmas().get(wnid) == name for wnid, name in zip(ids, names, strict=False))
     return ids if same > 900 else names
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from shuffleformer.engines.native.threads import default_threads
-from shuffleformer.engines.resampling import likeliest
+from shuffleformer.engines.resampling import confidence, likeliest
 from shuffleformer.errors import UserError
 from shuffleformer.ranks import ALONE, Ranks
 from shuffleformer.store.calibration import Calibration
@@ -18,7 +18,7 @@ from shuffleformer.store.saved import Saved
 from shuffleformer.store.spec import ModelSpec
 
 if TYPE_CHECKING:
-    from shuffleformer.store.opening import Trained
+    from shuffleformer.store.trained import Trained
 
 FLOATS, INTEGERS = ("fp32", "bf16", "fp16"), ("int16", "int8")
 
@@ -70,17 +70,26 @@ class Runner(ABC):
         return f"{self.device} in {self.precision}, {self.name} engine"
 
     def logits(self, images: np.ndarray, flip: bool = False) -> np.ndarray:
-        """(B, classes), or a segmenter's (B, H, W, classes). With `flip`, the mean with the mirror images'."""
+        """(B, classes), a segmenter's (B, H, W, classes), or a detector's (B, places, classes + 4).
+
+        With `flip`, which is not for a detector, the mean with the mirror images'.
+        """
         return self._fetch(self._averaged(images, flip))
 
-    def labels(self, image: np.ndarray, ys: np.ndarray, xs: np.ndarray, flip: bool = False) -> np.ndarray:
-        """A segmenter's likeliest class at these rows and columns of one image, which may lie between its pixels."""
-        return likeliest(self._averaged(image[None], flip)[0], ys, xs, self._send, self._fetch)
+    def labels_and_scores(
+        self, image: np.ndarray, ys: np.ndarray, xs: np.ndarray, flip: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A segmenter's likeliest class, and its probability from 0 to 255, at these rows and columns of one image.
+
+        They may lie between its pixels.
+        """
+        logits = self._averaged(image[None], flip)[0]
+        return likeliest(logits, ys, xs, self._send, self._fetch), confidence(logits, ys, xs, self._fetch)
 
     def labels_and_logits(
         self, image: np.ndarray, ys: np.ndarray, xs: np.ndarray, flip: bool, stride: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """`labels`, and the logits of the pixels that are nearest to `ys[::stride]` and `xs[::stride]`."""
+        """The same classes, and the logits of the pixels that are nearest to `ys[::stride]` and `xs[::stride]`."""
         logits = self._averaged(image[None], flip)[0]
         rows, columns = (self._send(places[::stride].round().astype(int)) for places in (ys, xs))
         return likeliest(logits, ys, xs, self._send, self._fetch), self._fetch(logits[rows[:, None], columns])
@@ -96,21 +105,30 @@ class Runner(ABC):
         assert logits is not None
         return logits, pooled
 
-    def pooled_and_earlier(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The pooled features, and a ShuffleFormer's third stage's. For other models those have no columns."""
-        pooled = self.features(images).pooled
-        return pooled, pooled[:, :0]
+    def poolings_and_earlier(self, images: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The features by each pooling that the model can have, and a ShuffleFormer's third stage's, or no columns."""
+        (last_map, pooled, _), earlier = self._features_and_earlier(self._normalised(images))
+        check_finite(pooled)
+        if earlier is None or last_map is None:
+            return {"avgmax" if self.spec.pools_peaks else "avg": pooled}, pooled[:, :0]
+        mean = last_map.mean((1, 2))
+        poolings = {"avg": mean if self.spec.pools_peaks else pooled, "avgmax": (mean + last_map.max((1, 2))) / 2}
+        return poolings, _pool_stream(earlier)
+
+    def _features_and_earlier(self, normalised: Any) -> tuple[Features, np.ndarray | None]:
+        return self._features(normalised), None
 
     def class_maps(self, images: np.ndarray) -> tuple[Features, np.ndarray]:
         """A classifier's evidence at each place, (B, h, w, classes). Its mean is the logits, less the bias."""
         features, weight = self.features(images), self._head_weight()
         assert features.last_map is not None
-        if weight is None or not _is_mean(features.pooled, features.last_map):
+        last_map = _with_peaks(features.last_map) if self.spec.pools_peaks else features.last_map
+        if weight is None or not _is_mean(features.pooled, last_map):
             raise NoClassMaps(
-                f"{self.spec.architecture} cannot be explained: that takes a head which is a mean and a linear layer, "
-                "as a ShuffleFormer's, a ResNet's or a Swin's is."
+                f"{self.spec.architecture} cannot be explained: its head must be global pooling and one linear layer, "
+                "like a ShuffleFormer's, a ResNet's or a Swin's."
             )
-        return features, features.last_map @ weight.T
+        return features, last_map @ weight.T
 
     def _head_weight(self) -> np.ndarray | None:
         """(classes, C), where one linear layer turns the pooled features into the logits."""
@@ -164,7 +182,13 @@ def thread_limit() -> int:
     return min(default_threads(), torch.get_num_threads()) if torch else default_threads()
 
 
-def pool_stream(stream: np.ndarray) -> np.ndarray:
+def _with_peaks(last_map: np.ndarray) -> np.ndarray:
+    """A map whose mean is halfway from this one's mean to its maximum, which counts where it lies."""
+    peaks = last_map == last_map.max((1, 2), keepdims=True)
+    return last_map * (1 + peaks / peaks.mean((1, 2), np.float32, keepdims=True)) / 2
+
+
+def _pool_stream(stream: np.ndarray) -> np.ndarray:
     """The mean of a stage's (B, h, w, C) output. Each place is normalised first, since a few are far the longest."""
     return ((stream - stream.mean(3, keepdims=True)) / (stream.std(3, keepdims=True) + 1e-6)).mean((1, 2))
 
@@ -179,5 +203,5 @@ def check_finite(values: Any) -> None:
     with np.errstate(all="ignore"):
         if not math.isfinite(values.sum()):
             raise NotFinite(
-                "The model's output is not finite. Try --precision fp32; if it stays so, its training diverged."
+                "The model's output is not finite. Try --precision fp32; if that does not help, its training diverged."
             )

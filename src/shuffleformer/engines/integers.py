@@ -10,7 +10,7 @@ import numpy as np
 
 from shuffleformer.config.sizes import SIZES
 from shuffleformer.console import say
-from shuffleformer.engines.base import FLOATS, Engine, Features, Job, Runner, pool_stream, thread_limit
+from shuffleformer.engines.base import FLOATS, Engine, Features, Job, Runner, thread_limit
 from shuffleformer.engines.native import network as native
 from shuffleformer.engines.native.layout import UnsupportedError, read_layout
 from shuffleformer.engines.native.weights import WeightsFile
@@ -36,12 +36,12 @@ class NativeRunner(Runner):
         return self.network.run(normalised).logits
 
     def _features(self, normalised: np.ndarray) -> Features:
-        outputs = self.network.run(normalised, logits=self.spec.task != "segment")
+        outputs = self.network.run(normalised, logits=not self.spec.is_dense)
         return Features(outputs.last_map, outputs.pooled, outputs.logits)
 
-    def pooled_and_earlier(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        outputs = self.network.run(self._normalised(images), logits=False, levels=True)
-        return outputs.pooled, pool_stream(outputs.levels[-2])
+    def _features_and_earlier(self, normalised: np.ndarray) -> tuple[Features, np.ndarray]:
+        outputs = self.network.run(normalised, logits=False, levels=True)
+        return Features(outputs.last_map, outputs.pooled, None), outputs.levels[-2]
 
     def _head_weight(self) -> np.ndarray | None:
         return self._head
@@ -64,16 +64,19 @@ class NativeEngine(Engine):
             if optional:
                 _say_once(f"Using PyTorch, which is slower, in place of the native engine: {reason}.")
             return reason
-        if optional and native.instruction_sets() == ["portable"]:
+        if optional and native.set_for_inference() == "portable":
             return "it has no fast kernels for this processor"
         return native.why_not(_weights(job), job.model.spec.arguments)
 
     def prepare(self, job: Job) -> NativeRunner:
-        spec, precision = job.model.spec, "int16" if job.precision == "auto" else job.precision
-        network = native.Network(weights := _weights(job), spec.arguments, precision, threads=thread_limit())
-        if network.precision != precision:
-            _say_once(f"Computing in {network.precision}: on this processor {precision} would be no faster.")
-        return NativeRunner(spec, network, np.array(weights[HEAD], np.float32) if HEAD in weights else None)
+        return native_runner(job.model.spec, _weights(job), "int16" if job.precision == "auto" else job.precision)
+
+
+def native_runner(spec: ModelSpec, weights: Mapping[str, np.ndarray], precision: str) -> NativeRunner:
+    network = native.Network(weights, spec.arguments, precision, threads=thread_limit())
+    if network.precision != precision:
+        _say_once(f"Computing in {network.precision}: on this processor {precision} would be no faster.")
+    return NativeRunner(spec, network, np.array(weights[HEAD], np.float32) if HEAD in weights else None)
 
 
 def _weights(job: Job) -> Mapping[str, np.ndarray]:
@@ -101,11 +104,11 @@ def _why_not_model(job: Job) -> str | None:
         "in_chans": layout.channels,
         "ls_init_value": layout.layer_scale,
         "num_classes": layout.classes,
-        "segments": layout.segments,
+        "network": layout.head.name.lower() if layout.head else None,
     }
     said: dict[str, Any] = {"kernel_size": 5, "in_chans": 3} | SIZES[spec.architecture] | spec.arguments
     said |= {"depths": list(said["depths"]), "dims": list(said["dims"]), "num_classes": len(spec.classes)}
-    said |= {"ls_init_value": said.get("ls_init_value") is not None, "segments": spec.task == "segment"}
+    said |= {"ls_init_value": said.get("ls_init_value") is not None, "network": spec.network_name}
     for name, value in said.items():
         if name in shown and value != shown[name]:
             return f"its weights do not fit its config: they have {name} {shown[name]}, not {value}"

@@ -11,11 +11,14 @@ from timm.models import FeatureListNet
 from torch import Tensor, nn
 
 from shuffleformer.engines.native import network as native
+from shuffleformer.engines.training_layers import plain_type
 from shuffleformer.errors import UserError
 from shuffleformer.models.backbone import ShuffleFormer, Stage, Stem
 from shuffleformer.models.block import Block
-from shuffleformer.models.fpn import Conv3x3, Head, Neck, SemanticFPN
+from shuffleformer.models.dense import Conv3x3
+from shuffleformer.models.fpn import Head, Neck, SemanticFPN
 from shuffleformer.models.mixers import ShuffleMixing
+from shuffleformer.models.pyramid import Pyramid, PyramidDetector, PyramidHead, PyramidSegmenter, Unit
 
 
 def _convolution(stride: int, padding: int) -> dict[str, Any]:
@@ -25,28 +28,30 @@ def _convolution(stride: int, padding: int) -> dict[str, Any]:
 _NOTHING = (nn.Identity, nn.Dropout, nn.Dropout2d, DropPath)  # in evaluation
 # The end of a module's name, the types that it may have, and their attributes. The first match holds.
 _PARTS: list[tuple[str, tuple[type, ...], dict[str, Any]]] = [
-    (r"^", (ShuffleFormer, SemanticFPN, FeatureListNet), {"concat": False}),
+    (r"^", (ShuffleFormer, SemanticFPN, PyramidSegmenter, PyramidDetector, FeatureListNet), {"concat": False}),
     (r"^backbone", (FeatureListNet,), {"concat": False}),
-    (r"^(stages|head\.branches\.\d)|\.blocks", (nn.Sequential,), {}),
+    (r"^(stages|head\.branches\.\d|head\.units)|\.blocks", (nn.Sequential,), {}),
     (r"stages[._]\d+", (Stage,), {}),
     (r"stages[._]0\.embed", (Stem,), _convolution(4, 3)),
     (r"\.embed", (nn.Conv2d,), _convolution(2, 1)),
     (r"\.blocks\.\d+", (Block,), {"residual": "pre"}),
-    (r"\.norm[12]|^norm|^norms\.\d", (LayerNorm2d,), {"eps": 1e-5}),
+    (r"\.norm[12]|\.units\.\d\.norm|^norm|^norms\.\d", (LayerNorm2d,), {"eps": 1e-5}),
     (r"\.mixer", (ShuffleMixing,), {"alpha": 2, "dilation": 1}),
     (r"\.ls[12]", (LayerScale2d, nn.Identity), {}),
     (r"\.mlp", (Mlp,), {}),
     (r"\.mlp\.act", (nn.GELU,), {"approximate": "none"}),
     (r"\.mlp\.fc[12]", (nn.Linear,), {}),
-    (r"^head", (ClassifierHead, Head), {}),
+    (r"^head", (ClassifierHead, Head, PyramidHead), {}),
     (r"^head\.global_pool", (SelectAdaptivePool2d,), {"pool_type": "avg"}),
     (r"^head\.global_pool\.pool", (nn.AdaptiveAvgPool2d,), {"output_size": 1}),
     (r"^head\.global_pool\.flatten", (nn.Flatten,), {}),
     (r"^head\.fc", (nn.Linear, nn.Identity), {}),
     (r"^neck", (Neck,), {}),
-    (r"^(norms|neck\.laterals|neck\.outputs|head\.branches)", (nn.ModuleList,), {}),
-    (r"^(neck\.laterals\.\d|head\.classifier)", (nn.Conv2d,), _convolution(1, 0)),
-    (r"^(neck\.outputs\.\d|head\.branches\.\d\.[048])", (Conv3x3,), _convolution(1, 1)),
+    (r"^pyramid", (Pyramid,), {}),
+    (r"\.units\.\d", (Unit,), {}),
+    (r"^(norms|\w+\.laterals|neck\.outputs|pyramid\.units|head\.branches)", (nn.ModuleList,), {}),
+    (r"^(\w+\.laterals\.\d|head\.classifier)", (nn.Conv2d,), _convolution(1, 0)),
+    (r"^(neck\.outputs\.\d|head\.branches\.\d\.[048])|\.units\.\d\.conv", (Conv3x3,), _convolution(1, 1)),
     (r"^head\.branches\.\d\.[159]", (nn.BatchNorm2d,), {"eps": 1e-5}),
     (r"^head\.branches\.\d\.(2|6|10)", (nn.ReLU,), {}),
     (
@@ -79,7 +84,7 @@ class ModuleWeights(Mapping[str, np.ndarray]):
         for name, module in self._network.named_modules(remove_duplicate=False):
             types, attributes = next(rule[1:] for rule in _PARTS if re.search(f"(?:{rule[0]})$", name))
             part = f"its {name}" if name else "it"
-            if type(module) not in types:
+            if plain_type(module) not in types:
                 return f"{part} is {type(module).__name__}, where the engine runs {types[0].__name__}"
             if module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module):
                 return f"{part} has a hook or a forward of its own, which the engine would not call"

@@ -32,7 +32,11 @@ class OnnxRunner(Runner):
 
     def class_maps(self, images: np.ndarray) -> tuple[Features, np.ndarray]:
         if CLASS_MAPS not in self._outputs:
-            cause = "its head is not a mean and a linear layer" if FEATURES in self._outputs else "export it again"
+            cause = (
+                "its head is not global pooling and one linear layer"
+                if FEATURES in self._outputs
+                else "export it again"
+            )
             raise NoClassMaps(f"This ONNX file has no class maps to explain with: {cause}.")
         pooled, logits, maps = self._run(self._normalised(images), FEATURES, OUTPUT, CLASS_MAPS)
         return Features(None, pooled, logits), maps

@@ -83,17 +83,28 @@ class OptimizedToIntegers(Optimized):
 
 
 def optimize(model: nn.Module, *, compile: bool = False, precision: str | None = None) -> nn.Module:
-    """A new module that computes what `model` does in evaluation mode, for any batch and image size.
+    """Make a faster copy of a PyTorch model, for inference only. The original is not changed.
 
-    Put the model on its device and into its type first. With `precision`, "int16" or "int8", a ShuffleFormer runs on
-    the native CPU engine. With `compile`, torch.compile fuses its layers, which takes a minute at the first call and
-    again at the second shape.
+    Move the model to its device and dtype first. By default the copy runs in PyTorch, with constant factors and norms
+    folded into the neighbouring layers.
+
+    Args:
+        model: A ShuffleFormer classifier, feature backbone or segmenter.
+        compile: Also apply torch.compile. That takes about a minute at the first call, and again at the second input
+            shape. It cannot be combined with `precision`.
+        precision: `"int16"` or `"int8"` runs the model on the native CPU engine.
+
+    Returns:
+        A module that computes what `model` does in evaluation mode, up to rounding, at any batch and image size.
+
+    Raises:
+        UserError: If the native engine cannot run the model, such as an ablation variant or a model with hooks.
     """
     if precision is None:
         return model if isinstance(model, Optimized) else optimize_as(model, next(model.parameters()).dtype, compile)
     check_choice("precision", precision, INTEGERS)
     if compile:
-        raise UserError(f"{precision} runs on the native engine, which torch.compile has no part in. Leave one out.")
+        raise UserError(f"{precision} runs on the native engine, which cannot use torch.compile. Leave one out.")
     if isinstance(model, OptimizedToIntegers):
         model = model.network
     elif isinstance(model, Optimized):

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from shuffleformer.config.sizes import SIZES
-from shuffleformer.engines.base import INTEGERS, Engine, Features, Job, Runner, check_finite, pool_stream
+from shuffleformer.engines.base import INTEGERS, Engine, Features, Job, Runner, check_finite
 from shuffleformer.engines.optimizing import optimize_as
 from shuffleformer.hardware import DTYPES, Hardware, untried_gpu_paths
 from shuffleformer.loading.tensors import normalize
+from shuffleformer.models.dense import takes_one_size
 from shuffleformer.models.feature_maps import head_weight, last_map
-from shuffleformer.models.fpn import segments_one_size
 from shuffleformer.store.model_folder import read_network
 from shuffleformer.store.onnx_file import OnnxFile
 from shuffleformer.store.saved import Saved
@@ -31,7 +31,7 @@ class TorchRunner(Runner):
         super().__init__(spec)
         self._network, self._hardware, self._fastest = network, hardware, optimized or network
         self.device, self.precision = hardware.device.type, hardware.precision
-        self.takes_any_size = not segments_one_size(spec.architecture)
+        self.takes_any_size = not takes_one_size(spec.architecture)
 
     def _send(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array.copy()).to(self._hardware.device)
@@ -47,7 +47,7 @@ class TorchRunner(Runner):
         return self._hardware.infer(self._fastest, normalised).movedim(1, -1)
 
     def _features(self, normalised: Tensor) -> Features:
-        network, classifies = self._network, self.spec.task != "segment"
+        network, classifies = self._network, not self.spec.is_dense
         with torch.no_grad(), self._hardware.autocast():
             features = network.forward_features(normalised)
             deepest = last_map(network, features, normalised.shape[2:])
@@ -55,14 +55,13 @@ class TorchRunner(Runner):
             logits = self._fetch(network.forward_head(features)) if classifies and self.spec.classes else None
         return Features(self._fetch(deepest.movedim(1, -1)), self._fetch(pooled), logits)
 
-    def pooled_and_earlier(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if self.spec.architecture not in SIZES or self.spec.task == "segment":
-            return super().pooled_and_earlier(images)
+    def _features_and_earlier(self, normalised: Tensor) -> tuple[Features, np.ndarray | None]:
+        if self.spec.architecture not in SIZES or self.spec.is_dense:
+            return super()._features_and_earlier(normalised)
         with torch.no_grad(), self._hardware.autocast():
-            last, (earlier,) = self._network.forward_intermediates(self._normalised(images), [2])
+            last, (earlier,) = self._network.forward_intermediates(normalised, [2])
             pooled = self._fetch(self._network.forward_head(last, pre_logits=True))
-        check_finite(pooled)
-        return pooled, pool_stream(self._fetch(earlier.movedim(1, -1)))
+        return Features(self._fetch(last.movedim(1, -1)), pooled, None), self._fetch(earlier.movedim(1, -1))
 
     def _head_weight(self) -> np.ndarray | None:
         weight = head_weight(self._network)
@@ -105,7 +104,7 @@ class TorchEngine(Engine):
         network, device = hardware.place(network), hardware.device.type
         has_fast_form = spec.architecture in SIZES and (device == "cpu" or (device == "cuda" and untried_gpu_paths()))
         pays = has_fast_form and spec.classes and job.pixels >= PIXELS_TO_REPAY[device]
-        if pays and isinstance(job.model, Saved) and job.model.calibration:
+        if pays and isinstance(job.model, Saved) and job.model.calibration and not spec.is_dense:
             both = optimize_as(_WithPooled(network).eval(), DTYPES[hardware.precision])
             return _CalibratedRunner(spec, network, hardware, both)
         optimized = optimize_as(network, DTYPES[hardware.precision]) if pays else None

@@ -4,7 +4,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from shuffleformer.engines.base import FLOATS, INTEGERS, Engine, Job, Runner
-from shuffleformer.errors import UserError, check_choice
+from shuffleformer.errors import UserError, check_choice, needs_extra
 from shuffleformer.store.onnx_file import OnnxFile
 from shuffleformer.store.saved import Saved
 from shuffleformer.store.spec import ModelSpec
@@ -31,7 +31,7 @@ def choose_engine(job: Job) -> Engine:
             if (reason := engine.why_not(job)) is None:
                 return engine
         except ModuleNotFoundError as error:
-            reason = f"{error.name} is not installed"
+            reason = f"it {needs_extra(str(error.name))}".rstrip(".")
         refusals.append(f"The {name} engine cannot run this model: {reason}.")
     raise UserError("\n".join(refusals[-2:]))
 
@@ -58,6 +58,6 @@ def runner_for(
 
     The torch engine moves the network itself to the device.
     """
-    from shuffleformer.store.opening import Trained
+    from shuffleformer.store.trained import Trained
 
     return open_runner(Job(Trained(spec, network), engine, precision, device))

@@ -47,3 +47,15 @@ def likeliest(
             row, column = rows[start : start + step], columns[start : start + step]
             strip[row, column] = fetch(interpolated(strip_ys[row], xs[column]).argmax(1))
     return labels
+
+
+def confidence(
+    logits: Any, ys: np.ndarray, xs: np.ndarray, fetch: Callable[[Any], np.ndarray] = np.asarray
+) -> np.ndarray:
+    """The highest probability, from 0 to 255, at the pixels of (H, W, classes) logits that are nearest to these."""
+    height, width, classes = logits.shape
+    scores, rows = np.empty((height, width), np.uint8), max(VALUES_AT_ONCE // 8 // (width * classes), 1)
+    for first in range(0, height, rows):
+        planes = np.moveaxis(fetch(logits[first : first + rows]), 2, 0).copy()  # numpy is slow along a short axis
+        scores[first : first + rows] = np.rint(255 / np.exp(planes - planes.max(0)).sum(0))
+    return scores[:, xs.round().astype(int)][ys.round().astype(int)]

@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from shuffleformer.atomic import write_file
-from shuffleformer.config.files import read_config, to_yaml
+from shuffleformer.config.files import to_yaml
 from shuffleformer.config.settings import MODEL_ARGUMENTS, TrainConfig, flag
 from shuffleformer.console import say
 from shuffleformer.datasets.dataset import Dataset
-from shuffleformer.datasets.opening import open_dataset
 from shuffleformer.errors import UserError, check_format_version, reading_stored
 from shuffleformer.experiments.contenders import prepare
 from shuffleformer.experiments.timing import describe_machine, median_seconds
@@ -23,9 +22,13 @@ from shuffleformer.models.factory import check_model_name
 from shuffleformer.models.variants import SIZES
 from shuffleformer.outputs import Outputs
 from shuffleformer.report.ablation import FILES, write_ablation
+from shuffleformer.store.migrations import adopt_outputs
 from shuffleformer.store.reference import ModelRef
+from shuffleformer.store.saved import find_saved
+from shuffleformer.store.settings_file import read_config
 from shuffleformer.tasks.registry import TASKS
-from shuffleformer.teachers.opening import open_teacher
+from shuffleformer.teachers.factory import open_teacher
+from shuffleformer.training.data import open_dataset
 from shuffleformer.training.loop import Diverged
 from shuffleformer.training.plan import make_plan, specify
 from shuffleformer.training.request import Request, gather_settings
@@ -46,9 +49,24 @@ def ablate(
     config: str | Path | None = None,
     **settings: Any,
 ) -> list[dict[str, Any]]:
-    """Train each variant with each seed under one recipe, and return what `shuffleformer ablate --json` prints.
+    """Repeat the paper's ablation study: train each model variant from scratch, with the same recipe and seeds.
 
-    `settings` are those of `train`. Called again with the same `out`, it does only what is left.
+    After an interruption, call it again with the same `out` to continue.
+
+    Args:
+        data: The folder of images and labels.
+        out: A folder for the runs, and for ablation.md, ablation.png and ablation.json.
+        seeds: The number of runs per variant.
+        tables: What to vary: any of `"mixers"`, `"kernels"`, `"norms"` and `"residuals"`, or `"none"`.
+        peers: timm models to train with the same recipe, for comparison.
+        config: A YAML file of `train`'s settings.
+        **settings: Settings of `train`, except `init` and those that the variants change. `model` is a ShuffleFormer
+            size without a tag; the default is shuffleformer_minute.
+
+    Returns:
+        A dict per variant. `scores` has each seed's final validation score in percent, or None if it diverged. The
+        other keys are `variant`, `metric`, `mean`, `std`, `diverged`, `params`, `macs`, `images_per_second`, and the
+        paper's own result as `paper_top1` and `paper_note`.
     """
     asked = gather_settings(settings | {"data": data, "out": out}, config)
     variants = choose_variants(*([names] if isinstance(names, str) else names for names in (tables, peers)))
@@ -102,14 +120,17 @@ def _shared_recipe(asked: TrainConfig, folder: Path) -> tuple[TrainConfig, Datas
     # Until a run has saved something, the recipe may hold a mistake that only training finds.
     has_begun = any(folder.glob("*/seed-*/outcome.json")) or any(folder.glob("*/seed-*/state.safetensors"))
     from_scratch = asked.with_defaults(model=asked.model, calibrate=False)  # naming the model rules out pretrained ones
-    request = Request(asked, read_config(file)) if has_begun else Request(from_scratch)
+    request = Request(asked, read_config(file, to_resume=True)) if has_begun else Request(from_scratch)
+    if has_begun:
+        adopt_outputs(file, *FILES)
     outputs = Outputs(folder, *FILES, *(() if has_begun else (file.name, digest_file.name)))
     config = request.settings
-    data = open_dataset(config)
+    first = next(folder.glob(f"*/seed-{config.seed}/best"), None) if has_begun else None  # it has the digest's split
+    data = open_dataset(config, resumed=find_saved(ModelRef.parse(first)).spec if first else None)
     if not data.classes:
         raise UserError("ablate needs labelled images.")
     stored = digest_file.read_text(errors="replace") if has_begun else ""
-    digest = data.fingerprint(stored) + (open_teacher(config.teacher).digest() if config.teacher else "")
+    digest = data.fingerprint() + (open_teacher(config.teacher).digest() if config.teacher else "")
     if request.stored:
         request.check_same_settings(len(data), "choose another --out")
         if stored != digest:
@@ -160,6 +181,8 @@ def _costs(variants: list[Variant], shared: TrainConfig, data: Dataset, hardware
         spec = specify(TrainConfig.of(shared.given() | variant.settings), data, None)
         network = spec.build()
         costs.append({"params": count_parameters(network), "macs": count_macs(network, shared.image_size)})
-        calls.append(prepare(spec.build(), "eager", hardware, (shared.batch_size, 3, *shared.image_size), False).call)
+        calls.append(
+            prepare(spec.build(), "eager", hardware, (shared.batch_size, 3, *shared.image_size), False, {}).call
+        )
     seconds = median_seconds(calls, hardware.device, SECONDS_EACH)
     return [cost | {"images_per_second": shared.batch_size / time} for cost, time in zip(costs, seconds, strict=True)]

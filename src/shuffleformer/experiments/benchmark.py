@@ -2,8 +2,9 @@
 
 import gc
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +15,18 @@ from shuffleformer.config.settings import TrainConfig, as_model_text
 from shuffleformer.console import say
 from shuffleformer.engines.native.network import Network, multiply_peak
 from shuffleformer.errors import UserError
-from shuffleformer.experiments.contenders import Contender, modes, prepare
-from shuffleformer.experiments.loaders import time_loaders
-from shuffleformer.experiments.runtimes import runtime_modes
+from shuffleformer.experiments.contenders import Contender, Runtime, modes, prepare
 from shuffleformer.experiments.timing import describe_machine, median_seconds, peak_cpu_bytes
 from shuffleformer.hardware import Hardware, untried_gpu_paths
 from shuffleformer.inference.cost import info
 from shuffleformer.models.factory import create_model, has_fixed_size
 from shuffleformer.models.variants import SIZES
 from shuffleformer.outputs import Outputs
-from shuffleformer.store.opening import open_model
 from shuffleformer.store.reference import ModelRef
+from shuffleformer.store.trained import open_model
 
 Row = dict[str, Any]
+Prepare = Callable[[nn.Module, str], Contender]
 
 _TINY = ("swin_tiny_patch4_window7_224", "convnext_tiny", "fasternet_s", "resnet50")
 _SMALL = ("swin_small_patch4_window7_224", "convnext_small", "fasternet_m", "resnet101")
@@ -51,42 +51,56 @@ def bench(
     train: bool = False,
     peers: bool | None = None,
     compile: bool = True,
-    runtimes: bool = True,
+    runtimes: Mapping[str, Runtime] | None = None,
     best: bool = False,
-    loader: str | Path | None = None,
     out: str | Path | None = None,
     device: str = "auto",
     precision: str = "auto",
-    workers: int | None = None,
 ) -> list[Row]:
-    """Time each model in each mode, and return what `shuffleformer bench --json` prints.
+    """Measure the speed and memory of models, in modes such as plain PyTorch, torch.compile and the native engine.
 
-    With no names it is ShuffleFormer-Tiny. A lone ShuffleFormer gets its `peers`. With `loader`, a data folder,
-    the loader is timed instead of any model. On a CPU, `runtimes` adds ONNX Runtime and OpenVINO for the peers.
-    `best` leaves out the modes that cannot be a model's fastest.
+    Args:
+        *names: timm names or trained models. The default is shuffleformer_tiny.
+        batch_size: Images per batch. The default is 8 on a CPU. On a GPU it is 256, or 128 for training.
+        image_size: The input size in pixels: one side, or height and width.
+        train: Time training steps instead of inference.
+        peers: Add a Swin, a ConvNeXt, a FasterNet and a ResNet of similar size. On by default for a single
+            ShuffleFormer.
+        compile: Also time each model under torch.compile, which takes a minute or more per model.
+        runtimes: More modes for the models that are not ShuffleFormers, by name. Each is a function that takes the
+            network and the batch's shape, and returns the function to time.
+        best: Skip the modes that cannot be a model's fastest.
+        out: A folder for bench.json and bench.png.
+        device: As in `load`.
+        precision: PyTorch's number format: `"auto"`, `"fp32"`, `"bf16"` or `"fp16"`.
+
+    Returns:
+        A dict per model and mode, with `name`, `mode`, `latency_ms` (the median per batch), `images_per_second`,
+        `peak_memory_mb`, `params`, `macs`, `train`, `batch_size`, `image_size` and `machine`. The native engine's rows
+        add `instruction_set`, and `peak_share`: the fraction of the processor's peak multiply rate reached.
     """
     hardware = Hardware.choose(device, precision)
-    usual_batch = 64 if loader else 8 if hardware.device.type == "cpu" else 128 if train else 256
+    usual_batch = 8 if hardware.device.type == "cpu" else 128 if train else 256
     batch = usual_batch if batch_size is None else batch_size
-    config = TrainConfig.of({"batch_size": batch, "image_size": image_size, "workers": workers})
-    if loader and (names or train):
-        raise UserError("--loader times the loader alone. Leave out the model names and --train.")
+    config = TrainConfig.of({"batch_size": batch, "image_size": image_size})
     outputs = None if out is None else Outputs(out, "bench.json", "bench.png")
     if outputs:
         outputs.folder.mkdir(parents=True, exist_ok=True)
     machine = describe_machine(hardware)
-    job = "Loading" if loader else f"{'Training' if train else 'Inference'} in {hardware.precision}"
-    where = machine["device"] if hardware.device.type == "cuda" and not loader else machine["processor"]
+    job = f"{'Training' if train else 'Inference'} in {hardware.precision}"
+    where = machine["device"] if hardware.device.type == "cuda" else machine["processor"]
     title = f"{job}, batch {batch}, {'×'.join(map(str, config.image_size))} px, on {where}"
     say(title)
-    if loader:
-        rows = time_loaders(Path(loader), config, hardware)
-    else:
-        models = _with_peers(list(map(as_model_text, names)), peers)
-        is_ours, on_cpu = {name: _architecture(name) in SIZES for name in models}, hardware.device.type == "cpu"
-        others = runtime_modes() if runtimes and on_cpu and not train and not all(is_ours.values()) else []
-        entries = {name: modes(is_ours[name], train, compile, on_cpu, others, best) for name in models}
-        rows = _time_models(entries, config, hardware, train)
+    models = _with_peers(list(map(as_model_text, names)), peers)
+    on_cpu, others = hardware.device.type == "cpu", runtimes or {}
+    entries = {name: modes(_architecture(name) in SIZES, train, compile, on_cpu, list(others), best) for name in models}
+    rows = _time_models(
+        entries,
+        partial(prepare, hardware=hardware, shape=(batch, 3, *config.image_size), train=train, runtimes=others),
+        config,
+        hardware,
+        train,
+    )
     rows = [row | {"batch_size": batch, "image_size": list(config.image_size), "machine": machine} for row in rows]
     if outputs:
         from shuffleformer.report.plots import speeds  # matplotlib takes a second to import
@@ -113,7 +127,9 @@ def _build(name: str, size: tuple[int, ...]) -> nn.Module:
     return create_model(name, **sizing)
 
 
-def _time_models(entries: dict[str, list[str]], config: TrainConfig, hardware: Hardware, train: bool) -> list[Row]:
+def _time_models(
+    entries: dict[str, list[str]], make: Prepare, config: TrainConfig, hardware: Hardware, train: bool
+) -> list[Row]:
     costs = info(*entries, image_size=config.image_size)
     if hardware.device.type == "cuda" and not untried_gpu_paths():
         say("The optimized mode runs without Triton kernels and CUDA graphs. SHUFFLEFORMER_FAST_GPU=1 adds them.")
@@ -131,7 +147,7 @@ def _time_models(entries: dict[str, list[str]], config: TrainConfig, hardware: H
         torch.cuda.device_of(torch.empty(0, device=hardware.device)),
     ):
         for group in groups:
-            _time_group(group, config, hardware, train)
+            _time_group(group, make, config, hardware)
             torch.compiler.reset()
             gc.collect()
     return [row for row in rows if "latency_ms" in row]
@@ -142,12 +158,12 @@ def _architecture(name: str) -> str:
     return reference.architecture if reference.kind == "name" else open_model(reference).spec.architecture
 
 
-def _time_group(rows: list[Row], config: TrainConfig, hardware: Hardware, train: bool) -> None:
+def _time_group(rows: list[Row], make: Prepare, config: TrainConfig, hardware: Hardware) -> None:
     ready: list[tuple[Row, Contender]] = []
     for row in rows:
         say(f"Preparing {row['name']}, {row['mode']}")
         try:
-            contender, peak = _warm_up(row, config, hardware, train)
+            contender, peak = _warm_up(make(_build(row["name"], config.image_size), row["mode"]), hardware.device)
         except UserError as reason:
             say(f"Leaving it out. {reason}")
             continue
@@ -169,11 +185,7 @@ def _multiply_peak(engine: Network) -> float:
     return max(multiply_peak(engine.precision, seconds=0.02 + SECONDS_EACH / 30, **options) for _ in range(5))
 
 
-def _warm_up(row: Row, config: TrainConfig, hardware: Hardware, train: bool) -> tuple[Contender, int | None]:
-    device = hardware.device
-    network = _build(row["name"], config.image_size)
-    contender = prepare(network, row["mode"], hardware, (config.batch_size, 3, *config.image_size), train)
-    del network
+def _warm_up(contender: Contender, device: torch.device) -> tuple[Contender, int | None]:
     for call in range(WARM_UP_CALLS):
         if call == 1 and device.type == "cuda":  # after tuning's trials, and before a graph takes its memory
             torch.cuda.reset_peak_memory_stats(device)

@@ -1,7 +1,7 @@
 """One model in one mode, ready to be timed. Every model gets the same settings in the same mode."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +13,13 @@ from shuffleformer.engines.base import INTEGERS
 from shuffleformer.engines.lowering import Lowered
 from shuffleformer.engines.native import network as native
 from shuffleformer.engines.optimizing import optimize
+from shuffleformer.engines.training import INT16, choose_hardware, place_for_training
 from shuffleformer.errors import UserError
-from shuffleformer.experiments.runtimes import in_runtime
 from shuffleformer.hardware import DTYPES, Hardware
 from shuffleformer.models.mixers import use_literal_form
 from shuffleformer.ops.compiling import CompiledIfPossible
+
+Runtime = Callable[[nn.Module, tuple[int, ...]], Callable[[], object]]  # from a network and a batch's shape to a call
 
 
 @dataclass
@@ -30,9 +32,10 @@ class Contender:
 
 def modes(is_ours: bool, train: bool, compile: bool, on_cpu: bool, runtimes: list[str], best: bool) -> list[str]:
     """With `best`, only those that can be the model's fastest."""
-    natives = [f"native-{precision}" for precision in INTEGERS if is_ours and on_cpu and not train]
+    natives = [f"native-{precision}" for precision in INTEGERS if is_ours and on_cpu]
+    natives = ["native"] * bool(natives) if train else natives
     optimized = ["optimized"] * (is_ours and not train)
-    if best and natives and not native.why_missing():
+    if best and natives and not train and not native.why_missing():
         return natives
     plain = [] if best and (compile or optimized) else ["literal"] * (is_ours and not best) + ["eager"]
     return plain + ["compiled"] * compile + optimized + (natives if is_ours else runtimes)
@@ -48,17 +51,22 @@ def _native(network: nn.Module, precision: str, shape: tuple[int, ...]) -> Conte
     return Contender(lambda: lowered(images), None, engine=lowered.network)
 
 
-def prepare(network: nn.Module, mode: str, hardware: Hardware, shape: tuple[int, ...], train: bool) -> Contender:
+def prepare(
+    network: nn.Module,
+    mode: str,
+    hardware: Hardware,
+    shape: tuple[int, ...],
+    train: bool,
+    runtimes: Mapping[str, Runtime],
+) -> Contender:
     """`network` is used up. Raises UserError where the mode cannot run it."""
-    runtime, _, precision = mode.partition("-")
-    if runtime == "native":
-        return _native(network, precision, shape)
-    if precision:
-        try:
-            return Contender(in_runtime(network, mode, shape), None)
-        except Exception as error:  # the runtimes' errors share no other base
-            raise UserError(" ".join(str(error).split())[:200]) from error
-    network = hardware.place(use_literal_form(network) if mode == "literal" else network).train(train)
+    if mode in runtimes:
+        return Contender(runtimes[mode](network, shape), None)
+    if mode.startswith("native-"):
+        return _native(network, mode.removeprefix("native-"), shape)
+    if mode == "native":
+        hardware = choose_hardware("cpu", INT16, hardware.ranks)
+    network = place_for_training(use_literal_form(network) if mode == "literal" else network, hardware).train(train)
     images = torch.randn(shape, device=hardware.device).contiguous(memory_format=torch.channels_last)
     graphs = {"triton.cudagraphs": hardware.device.type == "cuda"}
     if train:

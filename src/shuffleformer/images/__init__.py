@@ -1,1 +1,1 @@
-"""One picture: finding it, decoding it and preparing it for a model."""
+"""One image: finding it, decoding it and preparing it for a model."""

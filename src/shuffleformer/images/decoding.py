@@ -1,4 +1,4 @@
-"""Decoding a picture to the upright RGB image that a person would see."""
+"""Decoding an image to the upright RGB image that a person would see."""
 
 import io
 import math
@@ -28,6 +28,17 @@ HEIC = {".heic", ".heif", ".hif"}
 CAMERA_RAW = {".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2", ".srw"}
 # Only decoders that run no other program: Pillow's EPS reader starts Ghostscript.
 _FORMATS = ["JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "JPEG2000", "PPM", "PSD", "TGA"]
+VIDEO = (".mp4", ".avi", ".mov", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".m4v", ".mts", ".m2ts", ".flv", ".3gp")
+_MEDIA = {
+    "DICOM": (".dcm", ".dicom"),
+    "video": VIDEO,
+    "volume": (".nii", ".nii.gz", ".nrrd", ".mha", ".mhd"),
+    "microscope": (".svs", ".ndpi", ".czi", ".nd2", ".lif"),
+    "NumPy": (".npy", ".npz"),
+    "HDF5": (".h5", ".hdf5"),
+    "TFRecord": (".tfrecord", ".tfrecords"),
+    "PDF": (".pdf",),
+}
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _METADATA = ("exif", "xmp", "XML:com.adobe.xmp", "Raw profile type exif")
 
@@ -55,6 +66,17 @@ def _suffix(source: Any) -> str:
     return os.path.splitext(name_of(as_view(source).source))[1].lower()
 
 
+def other_medium(path: str | os.PathLike[str]) -> str | None:
+    """What a file is that holds images in a form that is not read. DICOM often has no extension."""
+    name = os.path.basename(path).lower()
+    if known := next((medium for medium, suffixes in _MEDIA.items() if name.endswith(suffixes)), None):
+        return known
+    if not name.endswith((".txt", ".json", ".xml")):  # of which there may be one for each image
+        with suppress(OSError), open_bytes(path) as file:
+            return "DICOM" if file.read(132)[128:] == b"DICM" else None
+    return None
+
+
 @contextmanager
 def naming(source: ImageSource) -> Iterator[None]:
     """Any failure in the block becomes an `UnreadableImage` that names the source."""
@@ -69,7 +91,12 @@ def naming(source: ImageSource) -> Iterator[None]:
         reason = "there is not enough memory to decode it; reduce it or cut it into tiles"
     except Image.UnidentifiedImageError:
         needs_extra = _suffix(source) in HEIC and "HEIF" not in _FORMATS
-        reason = "it is damaged, or in a format that cannot be read"
+        medium = other_medium(name_of(as_view(source).source))
+        reason = (
+            f"it is a {medium} file; convert it to images{', or give it to predict' * (medium == 'video')}"
+            if medium
+            else "it is damaged, or in a format that cannot be read"
+        )
         reason = "reading HEIC needs `pip install pillow-heif`" if needs_extra else reason
     except Exception as error:  # decoders raise nearly every type on a damaged file
         reason = getattr(error, "strerror", None) or str(error) or "it is damaged"
@@ -84,21 +111,25 @@ def _check_size(width: int, height: int) -> None:
 
 
 def identify(file: IO[bytes], view: View) -> Image.Image | None:
-    """The picture with only its header read, or nothing for a TIFF whose bands are beyond Pillow.
+    """The image with only its header read, or nothing for a TIFF whose bands are beyond Pillow.
 
     Pillow gets the open file: by name it maps a grey TIFF into memory, and scrambles a turned one.
     """
     if _suffix(view) in CAMERA_RAW:
         raise ValueError("camera raw files are not supported; export it as JPEG")
+    image: Image.Image | None
     try:
         image = Image.open(file, formats=_FORMATS)
     except Image.UnidentifiedImageError:
         file.seek(0)
         if file.read(4) not in _TIFF_MARKS:
             raise
-        with bands.tiff_page(file, view.page) as page:
-            _check_size(page.imagewidth, page.imagelength)
-        return None
+        image = None
+    if image is None or bands.may_have_bands_in_pages(image):
+        with bands.tiff_image(file, view.page) as tiff:
+            _check_size(*tiff.size)
+        if image is None or len(tiff.pages) > 1:
+            return None
     if view.page:
         image.seek(view.page)
     _check_size(*image.size)
@@ -115,26 +146,39 @@ def open_image(source: ImageSource) -> Iterator[Image.Image]:
 
 
 def read_image(source: ImageSource, spare_detail: Callable[[tuple[int, int]], float] | None = None) -> Image.Image:
-    """With `spare_detail`, a file is shrunk by the largest power of two up to what that gives for its size."""
+    """With `spare_detail`, an image is shrunk by the largest power of two up to what that gives for its size."""
     view = as_view(source)
     with naming(source):
         if isinstance(view.source, np.ndarray):
-            return _from_bands(_checked_array(view.source), view.pixels)
+            return shrink(_from_bands(_checked_array(view.source), view.pixels), spare_detail)
         if isinstance(view.source, Image.Image):
-            return _from_opened(view.source, view.pixels)
+            return shrink(_from_opened(view.source, view.pixels), spare_detail)
         with open_bytes(view.source) as file:
             image, factor = identify(file, view), None
-            if image is None or (view.pixels and (view.pixels.bands or bands.is_deep(image))):
+            if image is None or view.pixels.bands or _needs_levels(file, image, view):
                 image = _from_bands(stored_bands(file, image, view.page), view.pixels)
             elif spare_detail and image.format in ("JPEG", "MPO"):
                 factor = _skip_detail(image, _reduction(spare_detail, turned_size(image.size, orientation_of(image))))
             image.load()
             orientation = orientation_of(image)
         # One step at a time, so that no more than two copies are held.
-        image = _to_rgb(image)
+        image = _to_rgb(image, view.pixels)
         image = _without_metadata(turn_image(image, orientation))
-        factor = factor or _reduction(spare_detail, image.size)
-        return image.reduce(factor) if factor > 1 else image
+        return shrink(image, spare_detail if factor is None else lambda _: factor)
+
+
+def shrink(image: Image.Image, spare_detail: Callable[[tuple[int, int]], float] | None) -> Image.Image:
+    """Each pixel becomes the mean of a block, which is what a JPEG's decoder gives too."""
+    return image.reduce(factor) if (factor := _reduction(spare_detail, image.size)) > 1 else image
+
+
+def _needs_levels(file: IO[bytes], image: Image.Image, view: View) -> bool:
+    """Whether it is deep, and Pillow's upper eight bits of each colour would not do."""
+    if view.pixels or not bands.has_deep_colour(image):
+        return bool(view.pixels) and bands.is_deep(image)
+    file.seek(0)
+    upper = np.asarray(identify(file, view))  # of a second copy, since loading hides the depth
+    return upper[..., :3].max() < bands.NEARLY_BLACK >> 8
 
 
 def _reduction(spare_detail: Callable[[tuple[int, int]], float] | None, size: tuple[int, int]) -> int:
@@ -163,7 +207,7 @@ def _from_opened(image: Image.Image, pixels: PixelRules) -> Image.Image:
     image.load()
     if pixels.bands or (pixels and bands.is_deep(image)):
         return _from_bands(_loaded_bands(image), pixels)
-    return _without_metadata(turn_image(_to_rgb(image), orientation_of(image))).copy()
+    return _without_metadata(turn_image(_to_rgb(image, pixels), orientation_of(image))).copy()
 
 
 def _checked_array(values: np.ndarray) -> np.ndarray:
@@ -180,8 +224,8 @@ def _checked_array(values: np.ndarray) -> np.ndarray:
 def stored_bands(file: IO[bytes], image: Image.Image | None, page: int | None) -> np.ndarray:
     """Upright (H, W, bands) with every band and bit, of what `identify` gave."""
     if image is None or (image.format == "TIFF" and (bands.has_deep_colour(image) or bands.band_count(image) > 3)):
-        with bands.tiff_page(file, page) as tiff:
-            return turn_array(bands.tiff_bands(tiff), tiff.tags.valueof(bands.ORIENTATION, 1))
+        with bands.tiff_image(file, page) as tiff:
+            return turn_array(tiff.read(), tiff.orientation)
     if bands.has_deep_colour(image):
         orientation = _orientation(file, image)
         return turn_array(bands.deep_png(file), orientation)
@@ -203,6 +247,7 @@ def read_bands(source: ImageSource) -> np.ndarray:
 def _few_bands(values: np.ndarray, pixels: PixelRules) -> np.ndarray:
     chosen = pixels.choose(values)
     colours = 1 if chosen.shape[2] < 3 else 3
+    pixels = pixels.for_values(chosen[..., :colours])
     rows = max(STRIP_PIXELS // chosen.shape[1], 1)
     eight = np.empty(chosen.shape, np.uint8)
     for top in range(0, len(chosen), rows):
@@ -217,25 +262,26 @@ def _from_bands(values: np.ndarray, pixels: PixelRules) -> Image.Image:
     return _to_rgb(Image.fromarray(_few_bands(values, pixels)))
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def _to_rgb(image: Image.Image, pixels: PixelRules = PixelRules()) -> Image.Image:  # noqa: B008 (frozen)
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         with suppress(ImageCms.PyCMSError):  # editors leave an RGB profile in a converted file
             srgb = ImageCms.createProfile("sRGB")
             return ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB")  # type: ignore[return-value]
     if not (image.mode.startswith(("I", "F")) or image.has_transparency_data):
         return image if image.mode == "RGB" else image.convert("RGB")
+    pixels = pixels.for_values(np.asarray(image)) if image.mode.startswith("I") else pixels
     # In strips, since these steps take several copies.
     result, rows = Image.new("RGB", image.size), max(STRIP_PIXELS // image.width, 1)
     for top in range(0, image.height, rows):
-        result.paste(_flattened(image.crop((0, top, image.width, min(top + rows, image.height)))), (0, top))
+        result.paste(_flattened(image.crop((0, top, image.width, min(top + rows, image.height))), pixels), (0, top))
     return result
 
 
-def _flattened(image: Image.Image) -> Image.Image:
+def _flattened(image: Image.Image, pixels: PixelRules) -> Image.Image:
     if not image.mode.startswith(("I", "F")):
         return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
     values = np.asarray(image)
-    grey = PixelRules().to_eight_bits(values)
+    grey = pixels.to_eight_bits(values)
     if "transparency" in image.info:
         grey[values == image.info["transparency"]] = 255
     return Image.fromarray(grey)
@@ -253,10 +299,9 @@ def read_header(source: ImageSource) -> Header:
     with naming(source), open_bytes(view.source) as file:
         image = identify(file, view)
         if image is None:
-            with bands.tiff_page(file, view.page) as tiff:
-                orientation = int(tiff.tags.valueof(bands.ORIENTATION, 1))
-                size = turned_size((tiff.imagewidth, tiff.imagelength), orientation)
-                return Header(size, orientation, tiff.samplesperpixel, tiff.dtype != np.uint8, "TIFF", "")
+            with bands.tiff_image(file, view.page) as tiff:
+                size, deep = turned_size(tiff.size, tiff.orientation), tiff.pages[0].keyframe.dtype != np.uint8
+                return Header(size, tiff.orientation, tiff.bands, deep, "TIFF", "")
         deep, orientation = bands.is_deep(image), _orientation(file, image)
         tags = getattr(image, "tag_v2", None)  # TIFF's reader turns the size for its own tag, but not for XMP
         size = turned_size((tags[256], tags[257]) if tags else image.size, orientation)

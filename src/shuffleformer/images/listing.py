@@ -1,4 +1,4 @@
-"""Finding the pictures in a folder: the one walk of the file system."""
+"""Finding the images in a folder: the one walk of the file system."""
 
 import mimetypes
 import os
@@ -13,7 +13,7 @@ from shuffleformer.errors import UserError, some_of
 from shuffleformer.images.decoding import CAMERA_RAW, HEIC, UnreadableImage, open_image
 
 _COMMON = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".jp2", ".ppm", ".pgm"}
-_PICTURES = _COMMON | HEIC | CAMERA_RAW | {".jxl", ".psd", ".tga", ".svg", ".exr", ".dcm"}
+IMAGE_SUFFIXES = (".jpg", *sorted(_COMMON | HEIC | CAMERA_RAW | {".jxl", ".psd", ".tga", ".svg", ".exr"}))
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "lost+found"}
 
 
@@ -32,9 +32,9 @@ def visible_entries(folder: str | Path) -> list[os.DirEntry[str]]:
     return sorted(kept, key=lambda entry: entry.name)
 
 
-def is_picture(path: str) -> bool:
-    """Pictures that cannot be decoded count too, so that they are named instead of passed over."""
-    if os.path.splitext(path)[1].lower() in _PICTURES:
+def is_image(path: str) -> bool:
+    """Images that cannot be decoded count too, so that they are named instead of passed over."""
+    if path.lower().endswith(IMAGE_SUFFIXES):
         return True
     if kind := mimetypes.guess_type(os.path.basename(path))[0]:
         return kind.startswith("image/")
@@ -52,7 +52,7 @@ class Walk:
 
     A link is followed unless it leads back up, or to what the walk reaches under another name. So one walk should
     cover all the class folders of a split. With `keep_aliases` every link to a file counts, as it must where files
-    are looked up by name: two photos may share one mask.
+    are looked up by name: two images may share one mask.
     """
 
     def __init__(self, root: str | Path, *, keep_aliases: bool = False) -> None:
@@ -91,7 +91,7 @@ class Walk:
         self._report()
 
     def images(self, folder: str | Path | None = None) -> Iterator[str]:
-        return self.files(folder, is_picture)
+        return self.files(folder, is_image)
 
     def _descend(self, folder: str, real: str, wanted: Callable[[str], bool]) -> Iterator[str]:
         self._reached.add(real)
@@ -153,7 +153,7 @@ class Walk:
         ):
             return "links back to a folder above it"
         if self._comes_by_itself(target):
-            return f"links to {target}, which counts once"
+            return f"links to {target}, which is already included"
         return None
 
     def _comes_by_itself(self, target: str) -> bool:
@@ -171,7 +171,7 @@ class Walk:
 
 
 def _has_file_suffix(name: str) -> bool:
-    return os.path.splitext(name)[1].lower() in _PICTURES or mimetypes.guess_type(name)[0] is not None
+    return name.lower().endswith(IMAGE_SUFFIXES) or mimetypes.guess_type(name)[0] is not None
 
 
 def _dangles(link: str) -> str:
@@ -179,5 +179,5 @@ def _dangles(link: str) -> str:
 
 
 def find_images(folder: str | Path, *, keep_aliases: bool = False) -> Iterator[str]:
-    """Every picture under `folder`, as `Walk` finds them."""
+    """Every image under `folder`, as `Walk` finds them."""
     return Walk(folder, keep_aliases=keep_aliases).images()

@@ -1,10 +1,10 @@
 """Reading a mask file as class indices."""
 
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
-from pydantic import BaseModel, Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import BaseModel, Field
 
 from shuffleformer.images import bands
 from shuffleformer.images.decoding import identify, naming, stored_bands
@@ -15,21 +15,20 @@ IGNORE = -1
 UNLISTED = 2**30  # the class of a value that the rules do not list
 
 Byte = Annotated[int, Field(ge=0, le=255)]
-# The numbers in the file; black and white, cut at the middle; or with 2- and 4-bit greys stretched to 8 bits.
-Reading = Literal["stored", "cut", "stretched"]
+Reading = Literal["stored", "cut"]  # the numbers in the file; or black and white, cut at the middle
 
 
 class StoredMask(NamedTuple):
     values: np.ndarray
     white: int = 255  # the value that shows as white
-    palette: np.ndarray | None = None  # the grey that each value shows as, or -1 for a colour
+    palette: np.ndarray | None = None  # the colour of each value
     inexact: str = ""  # why the values can be no more than dark or light
     looked_up: bool = False  # the values are rows of a colour table
 
     def shown(self, values: np.ndarray) -> np.ndarray:
-        """The grey of each value, from 0 to 255."""
+        """The grey of each value, from 0 to 255, or -1 for a colour."""
         if self.palette is not None:
-            return self.palette[values]
+            return np.where(np.ptp(self.palette, axis=1) == 0, self.palette[:, 0], -1)[values]
         white = 255 if self.white == 65535 and values.max() <= 255 else self.white
         return values.astype(np.int64) * 255 // white
 
@@ -42,17 +41,14 @@ class MaskRules(BaseModel, frozen=True):
     binary: bool = False
     colors: list[tuple[Byte, Byte, Byte]] | None = None
     values: list[int] | None = None  # of each class, where they are not its index
+    smaller_on_top: bool = True  # of outlines that overlap; or else the later
 
-    @model_serializer(mode="wrap")
-    def _without_unused(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {name: value for name, value in serialize(self).items() if name != "values" or value}
-
-    def decode(self, source: ImageSource, reading: Reading = "stored") -> StoredMask:
+    def decode(self, source: ImageSource) -> StoredMask:
         """The upright (H, W) numbers in the file, and for a colour mask the rows of the table."""
         view = as_view(source)
         with naming(source), open_bytes(view.source) as file:
             image = identify(file, view)
-            if image is None or (bands.has_deep_colour(image) and reading != "stretched" and not self.colors):
+            if image is None or (bands.has_deep_colour(image) and not self.colors):
                 values = stored_bands(file, image, view.page)
                 return _from_bands(values, 255 if values.dtype == np.uint8 else 65535)
             white = _white(image)
@@ -63,16 +59,16 @@ class MaskRules(BaseModel, frozen=True):
             if self.colors and image.mode in ("P", "RGB", "RGBA"):
                 return StoredMask(_look_up(image.convert("RGB"), self.colors), looked_up=True)
             if image.mode == "P":
-                return StoredMask(np.asarray(image), palette=_greys(image))
+                return StoredMask(np.asarray(image), palette=_palette(image))
             values, full = np.asarray(image), 65535 if image.mode.startswith("I") else 255
             if image.mode == "1":
                 return StoredMask(values.astype(np.uint8), 1)
-            if white in (None, full) or reading == "stretched":
+            if white in (None, full):
                 return _from_bands(values, full)
             return _from_bands(np.rint(values * (white / full)).astype(values.dtype), white)
 
     def read_values(self, source: ImageSource, reading: Reading = "stored") -> np.ndarray:
-        mask = self.decode(source, reading)
+        mask = self.decode(source)
         with naming(source):
             return self.settle(mask, reading)
 
@@ -100,12 +96,9 @@ class MaskRules(BaseModel, frozen=True):
         else:
             classes = values.astype(np.int32) - self.label_shift
         if self.binary:
-            classes[values == 255] = 1
+            classes[values > 0] = 1
         classes[self.ignores(values)] = IGNORE
         return classes
-
-    def read(self, source: ImageSource, reading: Reading = "stored") -> np.ndarray:
-        return self.to_classes(self.read_values(source, reading))
 
 
 _BLURRED = "JPEG blurs a mask's values. Save masks as PNG"
@@ -120,11 +113,11 @@ def _white(image: Image.Image) -> int | None:
     return arguments[1] if isinstance(arguments, tuple) and len(arguments) == 2 else None
 
 
-def _greys(image: Image.Image) -> np.ndarray:
+def _palette(image: Image.Image) -> np.ndarray:
     colors = np.full((256, 3), -1)
     listed = np.reshape(image.getpalette() or [], (-1, 3))
     colors[: len(listed)] = listed
-    return np.where((colors == colors[:, :1]).all(1), colors[:, 0], -1)
+    return colors
 
 
 def _from_bands(values: np.ndarray, white: int) -> StoredMask:

@@ -1,4 +1,4 @@
-"""Which way up a picture is stored: EXIF's orientation, from 1 to 8."""
+"""Which way up an image is stored: EXIF's orientation, from 1 to 8."""
 
 import os
 from typing import IO
@@ -22,7 +22,7 @@ _TURNS = {
 def orientation_of(image: Image.Image) -> int:
     """The one tag: Pillow's exif_transpose writes all the others again, and fails on a mistyped one."""
     try:
-        value = Image.Image.getexif(image).get(ORIENTATION, 1)  # PNG's own method would decode the picture
+        value = Image.Image.getexif(image).get(ORIENTATION, 1)  # PNG's own method would decode the image
         return int(value) if int(value) in _TURNS else 1
     except Exception:  # damaged metadata leaves the pixels usable
         return 1

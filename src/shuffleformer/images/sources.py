@@ -1,4 +1,4 @@
-"""What a picture can be read from."""
+"""What an image can be read from."""
 
 import errno
 import io
@@ -16,7 +16,7 @@ from shuffleformer.images.bands import PixelRules
 
 
 class Embedded(ABC):
-    """A picture inside a larger file. Its `str` says where, and its `repr` is the same in every process."""
+    """An image inside a larger file. Its `str` says where, and its `repr` is the same in every process."""
 
     @abstractmethod
     def content(self) -> bytes: ...
@@ -43,7 +43,7 @@ def as_view(source: ImageSource) -> View:
 
 def seen_with(pixels: PixelRules, source: ImageSource) -> ImageSource:
     """The source, to be read by a model's rules."""
-    return replace(as_view(source), pixels=pixels) if pixels else source
+    return replace(as_view(source), pixels=pixels) if pixels or pixels.may_be_deep else source
 
 
 def name_of(source: Any) -> str:

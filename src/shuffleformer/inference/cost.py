@@ -14,8 +14,8 @@ from shuffleformer.errors import UserError
 from shuffleformer.models.factory import check_model_name, create_model, has_fixed_size
 from shuffleformer.models.mixers import use_literal_form
 from shuffleformer.models.variants import SIZES
-from shuffleformer.store.opening import open_model
 from shuffleformer.store.reference import ModelRef, ModelSource
+from shuffleformer.store.trained import open_model
 
 
 def count_parameters(network: nn.Module) -> int:
@@ -32,9 +32,16 @@ def count_macs(network: nn.Module, size: Sequence[int]) -> int:
 
 
 def info(*names: ModelSource, image_size: int | Sequence[int] | None = None, **arguments: Any) -> list[dict[str, Any]]:
-    """What `shuffleformer info --json` prints: the cost of each model, or of all seven sizes.
+    """Count the parameters and multiply-accumulates of models.
 
-    `arguments`, such as `mixer="pool"`, go to the models that are given by timm name.
+    Args:
+        *names: timm names or trained models. The default is all seven ShuffleFormer sizes.
+        image_size: The input size in pixels: one side, or height and width. The default is each model's own.
+        **arguments: Model arguments, such as `mixer="pool"`. Only for models given by their timm name.
+
+    Returns:
+        A dict per model, with `name`, `params`, `image_size` and `macs`: the multiply-accumulates of the convolutions
+        and matrix products for one image.
     """
     size = None if image_size is None else TrainConfig.of({"image_size": image_size}).image_size
     return [_cost(ModelRef.parse(name), size, arguments) for name in names or SIZES]

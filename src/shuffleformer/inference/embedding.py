@@ -12,10 +12,10 @@ from shuffleformer.engines.base import Runner
 from shuffleformer.errors import UserError
 from shuffleformer.images.decoding import ImageSource
 from shuffleformer.inference.inputs import image_files, report_unreadable
-from shuffleformer.inference.opening import open_any_model
+from shuffleformer.inference.model import open_any_model
 from shuffleformer.outputs import Outputs
 from shuffleformer.store.reference import ModelSource
-from shuffleformer.tasks.classification.inference import image_batches
+from shuffleformer.tasks.batches import image_batches
 from shuffleformer.tasks.inference import OnUnreadable
 
 
@@ -30,9 +30,22 @@ def embed(
     workers: int | None = None,
     on_unreadable: OnUnreadable | None = None,
 ) -> dict[str, Any]:
-    """Return the `paths` of the images in these files or folders, and their `embeddings` as a float32 array.
+    """Compute a feature vector for each image file, with any model or backbone.
 
-    `out`, a file ending in .npz, gets the same two. An unreadable file is left out, as in `predict`.
+    Args:
+        model: A run folder (its best model), a model folder, `hf-hub:OWNER/NAME`, a pretrained timm name or an ONNX
+            file.
+        paths: Image files, or folders to search at any depth.
+        out: An .npz file to write the result to.
+        engine: As in `load`.
+        precision: As in `load`.
+        device: As in `load`.
+        workers: The number of processes that load images. By default, chosen from the number of cores.
+        on_unreadable: Called with a message for each unreadable file, which is skipped. By default it is printed.
+
+    Returns:
+        A dict with `paths`, a list, and `embeddings`, a float32 array with a row per path. The rows are the model's
+        pooled features, and are not normalised.
     """
     file = None if out is None else Path(out).expanduser()
     if file and file.suffix != ".npz":
@@ -44,7 +57,7 @@ def embed(
     positions, embeddings = embed_images(runner, files, opened.workers_for(runner), on_unreadable or report_unreadable)
     if not positions:
         raise UserError("None of the images can be read.")
-    result: dict[str, Any] = {"paths": [files[position] for position in positions], "embeddings": embeddings}
+    result: dict[str, Any] = {"paths": [str(files[position]) for position in positions], "embeddings": embeddings}
     if file and outputs:
         content = io.BytesIO()
         np.savez(content, **result)

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from shuffleformer.console import say
-from shuffleformer.datasets.opening import open_split
 from shuffleformer.engines.base import NoClassMaps, Runner, thread_limit
 from shuffleformer.engines.onnx import OnnxRunner
 from shuffleformer.engines.pytorch import TorchRunner
 from shuffleformer.errors import UserError
 from shuffleformer.hardware import Hardware
+from shuffleformer.inference.data import open_split
 from shuffleformer.inference.evaluation import refuse_unreadable
 from shuffleformer.inference.int8 import latencies, to_int8
 from shuffleformer.inference.onnx_graph import to_onnx
@@ -24,10 +24,10 @@ from shuffleformer.models.factory import has_fixed_size
 from shuffleformer.outputs import Outputs
 from shuffleformer.store.calibration import Calibration, as_metadata
 from shuffleformer.store.onnx_file import CLASS_MAPS, CONFIG_KEY, FEATURES, OUTPUT, OnnxFile, import_extra, open_session
-from shuffleformer.store.opening import open_model
 from shuffleformer.store.reference import ModelRef, ModelSource
 from shuffleformer.store.saved import find_saved
 from shuffleformer.store.spec import ModelSpec
+from shuffleformer.store.trained import open_model
 from shuffleformer.tasks.inference import Views
 from shuffleformer.tasks.registry import TASKS
 
@@ -39,10 +39,21 @@ INT8_TOLERANCE = 0.5  # of the logits' norm: this catches a broken graph, and --
 def export(
     model: ModelSource, out: str | Path, *, int8: bool = False, data: str | Path | None = None
 ) -> dict[str, Any]:
-    """Write `model` to the ONNX file `out`, and return what `shuffleformer export --json` prints.
+    """Export a model as one ONNX file, with its class names and preprocessing. This needs the `onnx` extra.
 
-    With `data`, its validation split is scored and the latency measured, before and after quantising, and its
-    training images calibrate a convolutional model.
+    Batch, height and width are dynamic, unless the architecture has a fixed input size. The file is written only if
+    ONNX Runtime reproduces PyTorch's logits: in fp32 to within 1e-4, times the largest logit if that is above 1.
+
+    Args:
+        model: A run folder (its best model), a model folder, `hf-hub:OWNER/NAME` or a pretrained timm name.
+        out: The .onnx file to write.
+        int8: Quantise the matrix products to int8. With `data`, convolutions are quantised too if that is faster and
+            costs at most one point of the validation score.
+        data: Labelled data on which to measure the validation score and the latency, before and after quantising.
+
+    Returns:
+        A dict with `path`, `fp32` and, if requested, `int8`. The last two each hold `bytes` and `max_error`, the
+        largest difference in a logit. With `data`, they also hold the score in percent and `latency_ms` per image.
     """
     path = Path(out).expanduser()
     if ModelRef.parse(path).kind != "onnx":
@@ -54,7 +65,7 @@ def export(
     calibration = None if reference.kind == "name" else find_saved(reference).calibration
     if data is not None and not spec.classes:
         raise UserError(f"{model} is a backbone without classes, so it has no accuracy. Leave --data out.")
-    examples = None if data is None else open_split(data, "val", spec)
+    examples = None if data is None else open_split(data, "val", spec, allow_unused=True)
     outputs = Outputs(path.parent, path.name)
     path.parent.mkdir(parents=True, exist_ok=True)
 
@@ -72,7 +83,7 @@ def export(
     if int8:
         quantized, calibrated = to_int8(graph, spec, network, data, score)
         files["int8"] = _with_config(quantized, spec, network, calibration)
-        if calibrated:  # the probes' noise lies outside the ranges of photos, and the score has been checked instead
+        if calibrated:  # the probes' noise lies outside the ranges of images, and the score has been checked instead
             tolerances["int8"] = math.inf
     probes = _probes(spec, network, any_size)
     runners = {form: OnnxRunner(OnnxFile(spec, open_session(files[form], thread_limit()))) for form in files}
@@ -89,7 +100,7 @@ def export(
 
 
 def _outputs_of(spec: ModelSpec, network: nn.Module) -> list[str]:
-    if spec.classes and spec.task != "segment":
+    if spec.classes and not spec.is_dense:
         noise = np.random.default_rng(0).standard_normal((1, *spec.preprocessing.input_size[1:], 3), np.float32)
         with suppress(NoClassMaps):
             TorchRunner(spec, network, Hardware.choose("cpu", "fp32")).class_maps(noise)

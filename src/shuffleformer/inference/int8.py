@@ -13,15 +13,15 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from shuffleformer.console import say
-from shuffleformer.datasets.opening import open_split
 from shuffleformer.engines.base import Runner, thread_limit
 from shuffleformer.engines.onnx import OnnxRunner
 from shuffleformer.errors import UserError
+from shuffleformer.inference.data import open_split
 from shuffleformer.inference.quantising import CONVOLUTIONS, WHOLE_BLOCKS, quantize_convolutions, quantize_products
 from shuffleformer.loading.tensors import normalize
 from shuffleformer.store.onnx_file import OnnxFile, open_session
 from shuffleformer.store.spec import ModelSpec
-from shuffleformer.tasks.classification.inference import image_batches
+from shuffleformer.tasks.batches import image_batches
 
 LEAST_SHARE = 0.5  # of the arithmetic: below it, the convolutions are not tried
 LEAST_GAIN, MOST_POINTS_LOST = 1.1, 1
@@ -80,10 +80,10 @@ def _convolution_share(network: nn.Module, spec: ModelSpec) -> float:
 
 def _calibration_batches(runner: Runner, data: str | Path) -> list[np.ndarray]:
     try:
-        images = open_split(data, "train", runner.spec).images
+        images = open_split(data, "train", runner.spec, allow_unused=True).images
     except UserError:
         say(f"{data} has no training images to calibrate on, so the validation images are used, without their labels.")
-        images = open_split(data, "val", runner.spec).images
+        images = open_split(data, "val", runner.spec, allow_unused=True).images
     spread = np.unique(np.linspace(0, len(images) - 1, CALIBRATION_IMAGES).astype(int))
     batches = image_batches(
         runner, [images[i] for i in spread.tolist()], 0, lambda problem: say(f"Skipping {problem}.")

@@ -13,8 +13,9 @@ from torch import Tensor, nn
 
 from shuffleformer.engines.folding import folded_copy
 from shuffleformer.errors import UserError
+from shuffleformer.models.backbone import ShuffleFormer
+from shuffleformer.models.dense import DenseNetwork, resize
 from shuffleformer.models.feature_maps import head_weight, last_map
-from shuffleformer.models.fpn import SemanticFPN
 from shuffleformer.store.onnx_file import CLASS_MAPS, INPUT, OUTPUT
 
 OPSET = 20  # the first with a GELU operator
@@ -42,13 +43,17 @@ class _WithFeatures(nn.Module):
         network, size = self.network, images.shape[2:]
         features = network.forward_features(images)
         logits = network.forward_head(features)
-        if isinstance(network, SemanticFPN):
-            return F.interpolate(logits, size, mode="bilinear", align_corners=False), features[-1].mean((2, 3))
+        if isinstance(network, DenseNetwork):
+            return resize(logits, images) if logits.ndim == 4 else logits, features[-1].mean((2, 3))
         pooled = network.forward_head(features, pre_logits=True).clone()  # a backbone's are its logits
         if not self.has_maps:
             return logits, pooled
         weight: Any = head_weight(network)
-        return logits, pooled, F.linear(last_map(network, features, size).movedim(1, -1), weight).movedim(-1, 1)
+        places = last_map(network, features, size)
+        if isinstance(network, ShuffleFormer) and network.head.global_pool.pool_type == "avgmax":
+            peaks = (places == places.amax((2, 3), keepdim=True)).float()
+            places = places * (1 + peaks / peaks.mean((2, 3), keepdim=True)) / 2
+        return logits, pooled, F.linear(places.movedim(1, -1), weight).movedim(-1, 1)
 
 
 def to_onnx(network: nn.Module, size: tuple[int, ...], any_size: bool, outputs: Sequence[str] = (OUTPUT,)) -> Any:

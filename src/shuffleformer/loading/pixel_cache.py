@@ -31,11 +31,11 @@ SPARE_DISK_BYTES = 10**9
 ROW = np.dtype([("start", "<i8"), ("height", "<i8"), ("width", "<i8"), ("stamp", "<i8", 3), ("checksum", "<u8")])
 
 
-class Photos:
-    """The uint8 (h, w, 3) pixels of each image, shrunk as far as `spare_detail` allows for its width and height."""
+class ImageCache:
+    """The uint8 (h, w, 3) pixels of each image, shrunk as far as every rule allows for its width and height."""
 
-    def __init__(self, images: Images, spare_detail: Callable[[tuple[int, int]], float]) -> None:
-        self._images, self._spare_detail = images, spare_detail
+    def __init__(self, images: Images, *rules: Callable[[tuple[int, int]], float]) -> None:
+        self._images, self._rules = images, rules
         self._pixels, self._rows = np.empty(0, np.uint8), np.empty(0, ROW)
 
     def __getitem__(self, index: int) -> np.ndarray:
@@ -47,6 +47,9 @@ class Photos:
                     return pixels.reshape(height, width, 3)
                 self._discard()
         return np.asarray(read_image(self._images[index], self._spare_detail))
+
+    def _spare_detail(self, size: tuple[int, int]) -> float:
+        return min(rule(size) for rule in self._rules)
 
     def _discard(self) -> None:
         """This run goes on with the entry's sound images, and the next builds a new one."""
@@ -77,7 +80,7 @@ class Photos:
                 entry.touch()
                 self._open(entry)
         except OSError as error:
-            say(f"Going on without a cache: {folder}: {error.strerror}. SHUFFLEFORMER_CACHE names another place.")
+            say(f"Going on without a cache: {folder}: {error.strerror}. Set SHUFFLEFORMER_CACHE to move it.")
         else:
             cached = np.count_nonzero(self._rows["height"])
             say(f"Cache   {cached} of {len(self._images)} images, {len(self._pixels) / 1e9:.2f} GB, in {folder}")
@@ -129,7 +132,7 @@ class Photos:
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """A worker that is not forked decodes for itself, instead of being sent a copy of the cache."""
-        return Photos, (self._images, self._spare_detail)
+        return ImageCache, (self._images, *self._rules)
 
 
 def _checksum(pixels: bytes | memoryview, *place: int) -> int:

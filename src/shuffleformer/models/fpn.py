@@ -2,40 +2,14 @@
 
 from typing import Any
 
-import torch
 import torch.nn.functional as F
-from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 
 from shuffleformer.errors import UserError
-from shuffleformer.models.factory import architecture_of, create_model, has_fixed_size
-from shuffleformer.ops.dispatch import wide_conv3x3
-
-torch.fx.wrap("wide_conv3x3")
+from shuffleformer.models.dense import Conv3x3, DenseNetwork, resize
 
 STRIDES = (4, 8, 16, 32)
 NECK_WIDTH, HEAD_WIDTH = 256, 128
-
-
-def segments_one_size(backbone: str) -> bool:
-    """Whether the backbone takes only the size that it was built for. Swin can be told to take any."""
-    return has_fixed_size(backbone) and not backbone.startswith("swin")
-
-
-def _resize(x: Tensor, like: Tensor) -> Tensor:
-    return F.interpolate(x, like.shape[-2:], mode="bilinear", align_corners=False)
-
-
-class Conv3x3(nn.Conv2d):
-    """Most of a segmenter's arithmetic is in these."""
-
-    def __init__(self, in_channels: int, out_channels: int, bias: bool) -> None:
-        super().__init__(in_channels, out_channels, 3, padding=1, bias=bias)
-
-    def forward(self, input: Tensor) -> Tensor:
-        if self.training:
-            return wide_conv3x3(input, self.weight, self.bias)
-        return self._conv_forward(input, self.weight, self.bias)
 
 
 class Neck(nn.Module):
@@ -82,54 +56,34 @@ class Head(nn.Module):
         levels = [branch(levels[i]) for i, branch in enumerate(self.branches)]
         total = levels[0]
         for level in levels[1:]:
-            total = total + _resize(level, total)
+            total = total + resize(level, total)
         return self.classifier(self.dropout(total))
 
 
-class SemanticFPN(nn.Module):
-    """Images (B, 3, H, W) to logits (B, num_classes, H, W), on any timm backbone with levels at strides 4 to 32.
+class SemanticFPN(DenseNetwork):
+    """The Semantic FPN segmenter (Kirillov et al. 2019), as a PyTorch module.
 
-    `backbone_args`, such as `pretrained=True` or `mixer="pool"`, go to `timm.create_model`.
+    It maps images of the shape (B, 3, H, W) to logits of the shape (B, num_classes, H, W).
+
+    Args:
+        backbone: The name of a timm model that has feature maps at strides 4, 8, 16 and 32.
+        num_classes: The number of classes.
+        **backbone_args: Passed to `timm.create_model`, as in `pretrained=True` or `mixer="pool"`.
     """
 
     def __init__(self, backbone: str = "shuffleformer_tiny", num_classes: int = 150, **backbone_args: Any) -> None:
-        super().__init__()
-        architecture = architecture_of(backbone)
-        self._needs_whole_patches = architecture.startswith("swin")
-        if self._needs_whole_patches:
-            backbone_args.setdefault("strict_img_size", False)
-        self.num_classes = num_classes
-        self.backbone: Any = create_model(backbone, features_only=True, **backbone_args)
-        levels: Any = self.backbone.feature_info
-        positions = {stride: i for i, stride in enumerate(levels.reduction())}
-        if not positions.keys() >= set(STRIDES):
+        super().__init__(backbone, num_classes, STRIDES, False, backbone_args)
+        if tuple(self.level_strides) != STRIDES:
             raise UserError(
-                f"Semantic FPN needs levels at strides 4, 8, 16 and 32, but {backbone} has {list(positions)}. "
+                f"Semantic FPN needs strides 4, 8, 16 and 32, but {backbone} has {sorted(set(self.level_strides))}. "
                 "Choose a hierarchical backbone, such as shuffleformer_tiny or resnet50."
             )
-        self._positions = [positions[stride] for stride in STRIDES]
-        self._channels_come_last = getattr(self.backbone, "output_fmt", "NCHW") == "NHWC"
-        channels = [levels.channels()[i] for i in self._positions]
-        # A ShuffleFormer's levels are its raw residual stream.
-        raw = architecture.startswith("shuffleformer")
-        self.norms = nn.ModuleList(LayerNorm2d(width, eps=1e-5) if raw else nn.Identity() for width in channels)
-        self.neck = Neck(channels)
+        self.neck = Neck(self.channels)
         self.head = Head(num_classes)
-
-    def get_classifier(self) -> nn.Module:
-        return self.head.classifier
-
-    def forward_features(self, x: Tensor) -> list[Tensor]:
-        """The backbone's four levels, as (B, C, H, W)."""
-        if self._needs_whole_patches:
-            x = F.pad(x, (0, -x.shape[3] % 4, 0, -x.shape[2] % 4))
-        features = self.backbone(x)
-        levels = [features[i].permute(0, 3, 1, 2) if self._channels_come_last else features[i] for i in self._positions]
-        return [norm(levels[i]) for i, norm in enumerate(self.norms)]
 
     def forward_head(self, levels: list[Tensor]) -> Tensor:
         """Logits at stride 4."""
         return self.head(self.neck(levels))
 
     def forward(self, x: Tensor) -> Tensor:
-        return _resize(self.forward_head(self.forward_features(x)), x)
+        return resize(self.forward_head(self.forward_features(x)), x)

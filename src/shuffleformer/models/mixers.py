@@ -18,9 +18,17 @@ def _check_kernel_size(kernel_size: int) -> None:
 
 
 class ShuffleMixing(nn.Module):
-    """Pixel shuffle by `alpha`, then a depthwise convolution of stride `alpha` with alpha² outputs per channel.
+    """The paper's token mixer, as a PyTorch module. Its input and output have the shape (B, dim, H, W).
 
-    It runs as the equal grouped convolution on the unshuffled map. `weight` is (dim, 1, k, k) either way.
+    It is a pixel shuffle by `alpha`, followed by a depthwise convolution with stride `alpha` and alpha² outputs per
+    channel. It is computed as the equivalent grouped convolution, without shuffling. `weight` has the shape (dim, 1,
+    kernel_size, kernel_size).
+
+    Args:
+        dim: The number of channels, a multiple of alpha².
+        kernel_size: The convolution's kernel size, an odd number.
+        alpha: The pixel shuffle's upscaling factor.
+        dilation: The dilation, 1 or more, for backbones with a reduced output stride.
     """
 
     def __init__(self, dim: int, kernel_size: int = 5, alpha: int = 2, dilation: int = 1) -> None:

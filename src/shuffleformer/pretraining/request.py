@@ -17,7 +17,7 @@ _PLACES = ("data", "donor", "teacher")
 
 
 def _read(path: Path) -> PretrainConfig:
-    values = read_values(path)
+    values, _ = read_values(path)
     try:
         return PretrainConfig.of({name: value for name, value in values.items() if value is not None})
     except UserError as error:
@@ -29,6 +29,10 @@ class _PretrainFolder(RunFolder):
         if not self._config.exists() or b"fit_views" not in self._config.read_bytes():
             raise UserError(f"{self.path} holds files that are not those of a pretrain run. Choose another --out.")
         return _read(self._config)
+
+    def _shown_settings(self) -> dict[str, Any]:
+        config = self.read_config()
+        return {"model": f"A ShuffleFormer from {config.donor}"} | config.model_dump(mode="json", exclude_none=True)
 
 
 def _portable(config: PretrainConfig) -> dict[str, Any]:
@@ -42,7 +46,7 @@ def _portable(config: PretrainConfig) -> dict[str, Any]:
 def settle(
     settings: dict[str, Any], config: str | Path | None, resume: bool, ranks: Ranks
 ) -> tuple[PretrainConfig, Any, RunFolder]:
-    """The settings of this sitting, those to store, and the run folder."""
+    """The settings to run with, those to store, and the run folder."""
     from_file = _read(Path(config).expanduser()).given() if config else {}
     given = _portable(
         PretrainConfig.of(from_file | {key: value for key, value in settings.items() if value is not None})
@@ -53,7 +57,7 @@ def settle(
     if not ranks.on_first(run.is_used):
         return PretrainConfig.of(given), PretrainConfig.of(given), run
     if not resume:
-        raise UserError(f"{run.path} already holds a run. Go on with it by adding --resume, or choose another --out.")
+        raise UserError(f"{run.path} already holds a run. Add --resume to continue it, or choose another --out.")
     stored = ranks.on_first(run.read_config).model_dump()
     changed = [
         f"{flag(name)} was {stored[name]}, now {value}"

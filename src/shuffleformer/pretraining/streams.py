@@ -1,6 +1,6 @@
 """Both networks' residual streams for many views. They stay on disk, so memory does not grow with their number."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -8,11 +8,9 @@ from torch import Tensor
 
 from shuffleformer.hardware import Hardware
 
-Pair = tuple[Tensor, Tensor]
-
 
 class Streams:
-    """Numbered chunks of (ours, the donor's), each (B, C, H, W). They come back as channels-last fp32."""
+    """Numbered chunks, each a few (B, C, H, W) maps of the same views. They come back as channels-last fp32."""
 
     def __init__(self, folder: Path, hardware: Hardware) -> None:
         self._folder, self._device = folder, hardware.device
@@ -22,18 +20,17 @@ class Streams:
     def __len__(self) -> int:
         return self._count
 
-    def __getitem__(self, number: int) -> Pair:
-        ours, theirs = torch.load(self._folder / f"{number}.pt", self._device, weights_only=True)
-        return ours.float(), theirs.float()
+    def __getitem__(self, number: int) -> list[Tensor]:
+        return [part.float() for part in torch.load(self._folder / f"{number}.pt", self._device, weights_only=True)]
 
-    def __iter__(self) -> Iterator[Pair]:
+    def __iter__(self) -> Iterator[list[Tensor]]:
         return (self[number] for number in range(len(self)))
 
-    def __setitem__(self, number: int, pair: Pair) -> None:
+    def __setitem__(self, number: int, maps: Sequence[Tensor]) -> None:
         with (self._folder / f"{number}.pt").open("wb") as file:  # so that a full disk is an OSError
-            torch.save([part.to(self._dtype, memory_format=torch.channels_last) for part in pair], file)
+            torch.save([part.to(self._dtype, memory_format=torch.channels_last) for part in maps], file)
         self._count = max(self._count, number + 1)
 
-    def advance(self, step: Callable[[Tensor, Tensor], Pair]) -> None:
-        for number, pair in enumerate(self):
-            self[number] = step(*pair)
+    def advance(self, step: Callable[..., Sequence[Tensor]]) -> None:
+        for number, maps in enumerate(self):
+            self[number] = step(*maps)

@@ -6,14 +6,14 @@ from typing import Any
 
 from shuffleformer.config.settings import TrainConfig
 from shuffleformer.outputs import Outputs
-from shuffleformer.store.card import SCORE_TITLES
+from shuffleformer.store.card import all_scores
 
 FILES = ("ablation.md", "ablation.json", "ablation.png")
 
 
 def table(rows: list[dict[str, Any]]) -> list[list[str]]:
     """Headings, then a line per variant."""
-    score = SCORE_TITLES[rows[0]["metric"]]
+    score = all_scores()[rows[0]["metric"]].title
     lines = [
         ["variant", f"{score}, mean ± s.d.", "diverged", "params, M", "MMACs", "images/s", "paper's ImageNet top-1"]
     ]

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from tensorboardX import SummaryWriter
-
-from shuffleformer.store.card import SCORE_TITLES
+from shuffleformer.store.card import all_scores
 from shuffleformer.tasks.findings import Metrics
 
-_TAGS = {"train_loss": "train/loss", "lr": "train/lr", "loss": "val/loss"} | {key: f"val/{key}" for key in SCORE_TITLES}
+_TAGS = {"train_loss": "train/loss", "lr": "train/lr", "loss": "val/loss"}
 _SUFFIX = ".shuffleformer"
 
 
@@ -17,16 +16,18 @@ class EventLog:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._writer: SummaryWriter | None = None
+        self._writer: Any = None
         self._written = 0
 
     def catch_up(self, history: Sequence[Metrics]) -> None:
         if self._writer is None:
+            from tensorboardX import SummaryWriter  # it imports torch, where that is installed
+
             for old in self._folder.glob(f"events.out.tfevents.*{_SUFFIX}"):
                 old.unlink()
             self._writer = SummaryWriter(str(self._folder.absolute()), filename_suffix=_SUFFIX)
         for metrics in history[self._written :]:
-            for key, tag in _TAGS.items():
+            for key, tag in (_TAGS | {key: f"val/{key}" for key in all_scores()}).items():
                 if metrics.get(key) is not None:
                     self._writer.add_scalar(tag, metrics[key], metrics["step"])
         self._written = len(history)

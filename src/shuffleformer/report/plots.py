@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
-from shuffleformer.store.card import SCORE_TITLES
+from shuffleformer.store.card import all_scores
 from shuffleformer.tasks.findings import Metrics
 
 OURS, SECOND, OTHERS = "#2463c4", "#e07b1a", "#9aa3af"
@@ -98,7 +98,9 @@ def ablation(rows: Sequence[dict[str, Any]], score: str, title: str) -> bytes:
     labels = [row["variant"] + (f" ({row['diverged']} diverged)" if row["diverged"] else "") for row in rows]
     ours.set_yticks(range(len(rows)), labels, parse_math=False)
     ours.set(
-        title="Measured:\nmean ± s.d., and each seed", xlabel=f"{SCORE_TITLES[score]}, %", ylim=(len(rows) - 0.5, -0.5)
+        title="Measured:\nmean ± s.d., and each seed",
+        xlabel=f"{all_scores()[score].title}, %",
+        ylim=(len(rows) - 0.5, -0.5),
     )
     papers.set(title="The paper's figures,\nnot measured here", xlabel="ImageNet-1K top-1, %")
     for axes in (ours, papers):

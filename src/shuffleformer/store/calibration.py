@@ -19,15 +19,19 @@ class Calibration(BaseModel, frozen=True):
 
     temperature: Annotated[float, Field(gt=0)] = 1
     min_lead: float = 0.1  # of the best class's probability over the second's
-    min_similarity: float = -1  # the cosine between a photo's features and the nearest centre
-    centres: bytes = b""  # of the training photos' features: rows of unit length, in little-endian float16
+    min_similarity: float = -1  # the cosine between an image's features and the nearest centre
+    centres: bytes = b""  # of the training images' features: rows of unit length, in little-endian float16
     width: PositiveInt = 1
     thresholds: list[Annotated[float, Field(gt=0, le=1)]] = []  # for several labels, the probability that gives each
+    tuned_on: bytes = b""  # four bytes of the SHA-256 of each validation file, so that no score is taken on those
+    tuned_folds: bytes = b""  # one for each of those files
 
     @model_validator(mode="after")
     def _has_whole_rows(self) -> Self:
         if len(self.centres) % (2 * self.width):
             raise ValueError(f"the centres are not rows of {self.width}")
+        if len(self.tuned_on) != 4 * len(self.tuned_folds):
+            raise ValueError("each file that it was tuned on needs a fold")
         return self
 
     def centre_rows(self) -> np.ndarray:

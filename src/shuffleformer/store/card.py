@@ -3,59 +3,60 @@
 import json
 import textwrap
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import yaml
 
-if TYPE_CHECKING:
-    from shuffleformer.store.spec import ModelSpec
+from shuffleformer.store.spec import NETWORKS, ModelSpec, Score, registered_tasks
 
-SCORE_TITLES = {
-    "top1": "top-1",
-    "top5": "top-5",
-    "map": "mAP",
-    "f1": "mean F1",
-    "miou": "mIoU",
-    "pixel_accuracy": "pixel accuracy",
-    "similarity": "similarity to the teacher",
-}
 CLASSES_SHOWN = 200
-TOP5_CLASSES = 20
+
+
+def all_scores() -> dict[str, Score]:
+    """Of every task, and of a backbone."""
+    scores = {key: score for task in registered_tasks().values() for key, score in task.model.scores.items()}
+    return scores | {"similarity": Score("similarity to the teacher")}
 
 
 def headline_titles(metrics: Mapping[str, Any]) -> dict[str, str]:
-    """Among a handful of classes, five guesses say nothing."""
-    has_many = len(metrics.get("per_class", ())) > TOP5_CLASSES
-    return {key: title for key, title in SCORE_TITLES.items() if key in metrics and (key != "top5" or has_many)}
+    classes = len(metrics.get("per_class", ()))
+    return {
+        key: score.title for key, score in all_scores().items() if key in metrics and classes >= score.least_classes
+    }
 
 
 def scores_in_words(metrics: Mapping[str, Any]) -> str:
     scores = ", ".join(f"{title} {metrics[key]:.2f}%" for key, title in headline_titles(metrics).items())
-    return f"{scores} on {metrics['samples']} images"
+    groups = f" in {metrics['groups']} groups" if "groups" in metrics else ""
+    return f"{scores} on {metrics['samples']} images{groups}"
 
 
-def model_card(spec: "ModelSpec", metrics: Mapping[str, Any]) -> str:
-    segments = spec.task == "segment"
-    kind = "segmentation" if segments else "classification" if spec.classes else "feature-extraction"
-    header = {"library_name": "shuffleformer" if segments else "timm", "pipeline_tag": f"image-{kind}"}
+def baseline_in_words(metrics: Mapping[str, Any]) -> list[str]:
+    """A sentence, where the task has such a baseline."""
+    scores = [f"{all_scores()[key].title} {value:.2f}%" for key, value in metrics.get("largest_class", {}).items()]
+    return [f"Always predicting the largest class would give {', '.join(scores)}."] if scores else []
+
+
+def model_card(spec: ModelSpec, metrics: Mapping[str, Any]) -> str:
+    is_wrapped, kind = bool(spec.kind.network), spec.kind.purpose if spec.classes else "image-feature-extraction"
+    header = {"library_name": "shuffleformer" if is_wrapped else "timm", "pipeline_tag": kind}
     _, height, width = spec.preprocessing.input_size
     usage = ["import shuffleformer"]
     if spec.classes:
         usage.append('print(shuffleformer.load("hf-hub:OWNER/NAME")("photo.jpg"))')
-    if not segments:
+    if not is_wrapped:
         usage += ["", "import timm", 'model = timm.create_model("hf-hub:OWNER/NAME", pretrained=True)']
     parts = [
         f"---\n{yaml.safe_dump(header | {'tags': ['shuffleformer']})}---",
-        f"# {'Semantic FPN on ' * segments}{spec.architecture}",
-        f"Trained with the `shuffleformer` package for image {kind.replace('-', ' ')}, at {height}×{width} pixels. "
+        f"# {f'{NETWORKS[spec.network_name].title} on ' if spec.network_name else ''}{spec.architecture}",
+        f"Trained with the `shuffleformer` package for {kind.replace('-', ' ')}, at {height}×{width} pixels. "
         "`config.json` has the model's arguments and its preprocessing.",
         "```python\n" + "\n".join(usage) + "\n```",
     ]
-    if spec.task == "multilabel":
-        parts.append("An image may have any number of the classes: take the sigmoid of each logit, not a softmax.")
+    parts += filter(None, [spec.kind.note])
     if metrics:
         parts.append(f"## Validation\n\nAfter step {metrics['step']}: {scores_in_words(metrics)}.")
-        parts += metrics.get("caveats", [])
+        parts += [*baseline_in_words(metrics), *metrics.get("caveats", [])]
     if spec.classes:
         # Quoted and indented, so that no name is read as markup.
         names = [json.dumps(name, ensure_ascii=not name.isprintable()) for name in spec.classes[:CLASSES_SHOWN]]

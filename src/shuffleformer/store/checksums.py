@@ -23,7 +23,7 @@ def seal(content: bytes) -> bytes:
 
 
 def is_intact(path: Path) -> bool:
-    """A file without a checksum, as release 0.1.0 and other programs write it, passes."""
+    """A file without a checksum, as other programs write it, passes."""
     with path.open("rb") as file:
         stated, checksum = _SEAL.match(file.read(_SEALED_FROM)), 0
         while stated and (block := file.read(2**18)):

@@ -1,6 +1,5 @@
 """A model folder on disk: config.json and model.safetensors. Nothing in one is unpickled or run."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,13 +8,12 @@ import safetensors.torch
 from timm import is_model
 from torch import Tensor, nn
 
-from shuffleformer.atomic import write_file, write_folder
 from shuffleformer.errors import UserError, some_of
-from shuffleformer.store.calibration import Calibration, as_metadata
 from shuffleformer.store.card import model_card
 from shuffleformer.store.checksums import seal
-from shuffleformer.store.saved import CONFIG, WEIGHTS, Saved
+from shuffleformer.store.saved import CONFIG, Saved
 from shuffleformer.store.spec import ModelSpec
+from shuffleformer.store.writing import METADATA, write_files
 
 
 def serialize(tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> bytes:
@@ -25,16 +23,8 @@ def serialize(tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> bytes:
 
 
 def write_model(folder: Path, spec: ModelSpec, network: nn.Module, metrics: Mapping[str, Any] | None = None) -> None:
-    """Within a run the config never changes, so replacing the weights alone moves the folder from model to model."""
-    config = json.dumps(spec.to_config(network), indent=2).encode()
-    weights = serialize(network.state_dict(), {"format": "pt"})
-    write_folder(folder, {CONFIG: config, WEIGHTS: weights, "README.md": model_card(spec, metrics or {}).encode()})
-
-
-def add_calibration(saved: Saved, calibration: Calibration) -> None:
-    """In the weights' own file, so that no other weights can ever be paired with it."""
-    tensors = safetensors.torch.load(saved.weights.read_bytes())  # Windows would not replace a mapped file
-    write_file(saved.weights, serialize(tensors, {"format": "pt"} | as_metadata(calibration)))
+    weights = serialize(network.state_dict(), METADATA)
+    write_files(folder, spec.to_config(network), weights, model_card(spec, metrics or {}))
 
 
 def read_network(saved: Saved) -> nn.Module:
@@ -63,7 +53,7 @@ def read_network(saved: Saved) -> nn.Module:
 
 def _through_timms_filter(spec: ModelSpec, tensors: dict[str, Tensor]) -> nn.Module | None:
     """Many of timm's checkpoints have the tensor names of an older layout, which it renames as it loads them."""
-    if spec.task == "segment" or spec.architecture.startswith("shuffleformer_"):
+    if spec.kind.network or spec.architecture.startswith("shuffleformer_"):
         return None
     overlay = {"state_dict": tensors, "num_classes": len(spec.classes), "custom_load": False, "label_offset": 0}
     try:

@@ -19,6 +19,7 @@ class OnnxFile:
     spec: ModelSpec
     session: Any  # ONNX Runtime's
     calibration: Calibration | None = None
+    path: Path | None = None
 
 
 def import_extra(module: str) -> Any:
@@ -27,8 +28,8 @@ def import_extra(module: str) -> Any:
         return import_module(module)
     except ImportError:
         raise UserError(
-            f'ONNX needs the onnx extra. Run `pip install ".[onnx]"` in the source folder, '
-            f"or `pip install onnx onnxruntime onnxscript`. Missing now: {module}."
+            f"{module} is not installed. To run an ONNX file, `pip install onnxruntime` is enough. To export one, "
+            'install the onnx extra: run `pip install ".[onnx]"` in the source folder.'
         ) from None
 
 
@@ -67,4 +68,4 @@ def read_onnx(path: Path, threads: int) -> OnnxFile:
     config = metadata.get(CONFIG_KEY)
     if config is None:
         raise UserError(f"{path} has no class names or preprocessing. Make it with `shuffleformer export`.")
-    return OnnxFile(parse_spec(config, path), session, read_calibration(metadata, path))
+    return OnnxFile(parse_spec(config, path), session, read_calibration(metadata, path), path)

@@ -1,4 +1,4 @@
-"""What a model knows of the photos that it has met. `datasets/identity.py` says what a mark is."""
+"""What a run knows of the images that its model has met. `datasets/holdout/identity.py` says what a mark is."""
 
 from typing import Annotated
 

@@ -2,10 +2,7 @@
 
 import os
 import re
-import sys
 from dataclasses import dataclass
-from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, Self
 
@@ -14,7 +11,7 @@ ModelSource = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class ModelRef:
-    """A registered name wins over a folder of that name, which is then written ./NAME. A Path is never a name."""
+    """A folder that exists wins over a model of that name. A Path is never a name."""
 
     kind: Literal["name", "folder", "onnx", "hub"]
     text: str  # as the user gave it
@@ -32,7 +29,7 @@ class ModelRef:
         if text.lower().endswith(".onnx") and not path.is_dir():
             return cls("onnx", text)
         is_bare = isinstance(source, str) and text == path.name
-        return cls("name" if is_bare and (not path.exists() or _is_registered(text)) else "folder", text)
+        return cls("name" if is_bare and not path.exists() else "folder", text)
 
     def __str__(self) -> str:
         return self.text
@@ -65,22 +62,3 @@ class ModelRef:
     def portable(self) -> str:
         """The same model from any working directory."""
         return str(self.path.resolve()) if self.kind in ("folder", "onnx") and self.path.exists() else self.text
-
-
-def _is_registered(name: str) -> bool:
-    architecture, _, tag = name.partition(".")
-    if "timm" not in sys.modules and not _could_be_registered(architecture):
-        return False
-    timm = import_module("timm")
-    return name in timm.list_models(f"{architecture}.*", include_tags=True) if tag else timm.is_model(name)
-
-
-def _could_be_registered(architecture: str) -> bool:
-    """Asking timm means importing torch, so it is asked only about names that its sources or ours define."""
-    timm = find_spec("timm")
-    if timm is None or timm.origin is None:
-        return False
-    word = os.fsencode(architecture)
-    defined = re.compile(rb"def %b\(\s*pretrained|'%b': '" % (re.escape(word), re.escape(word)))
-    sources = (file.read_bytes() for file in Path(timm.origin).with_name("models").glob("*.py"))
-    return architecture.startswith("shuffleformer_") or any(word in text and defined.search(text) for text in sources)

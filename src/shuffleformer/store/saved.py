@@ -7,13 +7,16 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from shuffleformer.errors import UserError
+from shuffleformer.downloads import why_not_downloaded
+from shuffleformer.errors import UserError, reading_stored
 from shuffleformer.store.calibration import Calibration, read_calibration
 from shuffleformer.store.checksums import is_intact
+from shuffleformer.store.photo_record import PhotoRecord
 from shuffleformer.store.reference import ModelRef
 from shuffleformer.store.spec import ModelSpec, parse_spec
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
+MARKS = "marks.json"  # in a run folder
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,10 @@ class Saved:
 def find_saved(reference: ModelRef) -> Saved:
     config, weights = model_files(reference)
     spec = parse_spec(config.read_bytes(), config)
+    marks = config.resolve().parent.parent / MARKS
+    if config.resolve().parent.name in ("best", "last") and marks.is_file():
+        with reading_stored(marks, "Restore it, or delete it."):
+            spec = spec.model_copy(update={"photos": PhotoRecord.model_validate_json(marks.read_bytes())})
     if not weights.is_file():
         raise UserError(
             f"{weights} is missing. Pickled weights (.bin, .pth) are never read: convert them to safetensors."
@@ -78,17 +85,4 @@ def downloading(reference: ModelRef) -> Iterator[None]:
     except UserError:
         raise
     except Exception as error:  # the Hub's client, its HTTP library and Xet share no base
-        raise UserError(f"Cannot download {reference}: {_why_not_downloaded(error)}") from None
-
-
-def _why_not_downloaded(error: BaseException) -> str:
-    causes = [error]
-    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
-        causes.append(cause)
-    kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
-    reason = (str(error).strip() or type(error).__name__).splitlines()[0]
-    if "GatedRepoError" in kinds:
-        return "its repository is gated.\nAccept its terms on its page on the Hub, then log in with `hf auth login`."
-    if kinds & {"RemoteProtocolError", "ReadError", "ReadTimeout", "ChunkedEncodingError", "ConnectionResetError"}:
-        return f"the download broke off ({reason}).\nCheck the connection, and give the same command again."
-    return f"{reason}\nCheck the name and the connection, or give a model folder."
+        raise UserError(f"Cannot download {reference}: {why_not_downloaded(error, 'give a model folder')}") from None

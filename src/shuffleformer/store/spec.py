@@ -2,21 +2,25 @@
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, JsonValue, ValidationError, field_validator
+from pydantic import BaseModel, Field, JsonValue, ValidationError, field_validator, model_validator
 
+from shuffleformer.config.sizes import PRETRAINED_CFG, SIZES
 from shuffleformer.errors import UserError, check_format_version
 from shuffleformer.images.bands import PixelRules
 from shuffleformer.images.masks import MaskRules
 from shuffleformer.images.preprocessing import Preprocessing, Side
+from shuffleformer.store.migrations import upgrade_spec
 from shuffleformer.store.photo_record import PhotoRecord
 
 if TYPE_CHECKING:
     from torch import nn
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_CLASSES = 1_000_000
 
 # These would have timm read other files, possibly pickled ones, or build something else.
@@ -32,17 +36,74 @@ _LOADER_ARGUMENTS = (
 )
 
 
+class Score(NamedTuple):
+    title: str
+    is_share: bool = False  # of the images, each of which is right or wrong
+    least_classes: int = 0  # for it to be a headline
+
+
+class DenseKind(NamedTuple):
+    """A network that wraps the timm model as its `backbone`, and answers by place."""
+
+    module_class: str
+    title: str
+
+
+NETWORKS = {
+    "semantic_fpn": DenseKind("shuffleformer.models.fpn:SemanticFPN", "Semantic FPN"),
+    "pyramid_segmenter": DenseKind("shuffleformer.models.pyramid:PyramidSegmenter", "A segmenter"),
+    "pyramid_detector": DenseKind("shuffleformer.models.pyramid:PyramidDetector", "A detector"),
+}
+
+
+class ModelKind(NamedTuple):
+    """What a task says of its stored models."""
+
+    purpose: str  # the Hub's pipeline tag
+    scores: Mapping[str, Score]
+    network: str | None = None  # of NETWORKS, for a spec that names none
+    other_networks: tuple[str, ...] = ()
+    fields: tuple[str, ...] = ()  # of the spec, that only this task stores
+    note: str = ""  # for the model card
+
+
+def registered_tasks() -> dict[str, Any]:
+    """Tasks are built on this module, so their registry is looked up only once a spec is made."""
+    return resolve_name("shuffleformer.tasks.registry:TASKS")
+
+
+def default_task() -> str:
+    return next(iter(registered_tasks()))
+
+
 class ModelSpec(BaseModel, frozen=True):
-    task: Literal["classify", "multilabel", "segment"] = "classify"
+    task: str = Field(default_factory=default_task)
     architecture: str
     arguments: dict[str, JsonValue] = {}
     classes: list[str]
     preprocessing: Preprocessing
     held_out: dict[str, str] = {}
     photos: PhotoRecord | None = None
+    has_marks_elsewhere: bool = False  # in its run, so that without those it cannot tell what it trained on
     pixels: PixelRules = PixelRules()
+    background: int | Literal["none"] | None = None  # the class that is no object. Without it, the names tell
     masks: MaskRules = MaskRules()
     fit: tuple[Side, Side] | None = None
+    scale: Annotated[float, Field(gt=0, le=16)] = 1  # of an image, after `fit`
+    network: str | None = None  # one of the task's other networks
+
+    @model_validator(mode="after")
+    def _has_a_network_of_its_task(self) -> Self:
+        if self.network not in (None, self.kind.network, *self.kind.other_networks):
+            raise ValueError(f"'{self.network}' is not a network of the task {self.task}")
+        return self
+
+    @field_validator("task")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        if name not in registered_tasks():
+            raise ValueError(f"'{name}' is not one of {', '.join(registered_tasks())}")
+        return name
 
     @field_validator("architecture")
     @classmethod
@@ -59,23 +120,38 @@ class ModelSpec(BaseModel, frozen=True):
         return {name: value for name, value in arguments.items() if name != "num_classes"}
 
     @property
-    def format_version(self) -> int:
-        """The oldest that tells all: a reader of version 1 would pass over these, and answer wrongly."""
-        return 2 if self.task == "multilabel" or self.pixels or self.masks.values else 1
+    def kind(self) -> ModelKind:
+        return registered_tasks()[self.task].model
+
+    @property
+    def network_name(self) -> str | None:
+        return self.network or self.kind.network
+
+    @property
+    def pools_peaks(self) -> bool:
+        """Whether it is a ShuffleFormer whose head takes each feature halfway from its mean to its maximum."""
+        return self.architecture in SIZES and self.arguments.get("global_pool") == "avgmax"
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it answers for each place in an image, and not once for the whole."""
+        return self.kind.network is not None
 
     def build(self, **extra: Any) -> "nn.Module":
         """The network, with random weights unless `extra` asks timm for others."""
         from shuffleformer.models.factory import create_model
-        from shuffleformer.models.fpn import SemanticFPN
 
-        create: Any = SemanticFPN if self.task == "segment" else create_model
+        create: Any = resolve_name(NETWORKS[self.network_name].module_class) if self.network_name else create_model
         return create(self.architecture, **({"num_classes": len(self.classes)} | self.arguments | extra))
 
-    def to_config(self, network: "nn.Module") -> dict[str, Any]:
-        backbone: Any = network.backbone if self.task == "segment" else network
-        timm_defaults = backbone.pretrained_cfg
-        ours = {"task", "held_out", "photos"} | ({"masks", "fit"} if self.task == "segment" else set())
-        ours |= {"pixels"} if self.pixels else set()
+    def to_config(self, network: "nn.Module | None" = None) -> dict[str, Any]:
+        """A ShuffleFormer needs no `network`. The marks in `photos` give thumbnails away, and stay with the run."""
+        backbone: Any = network.backbone if network and self.kind.network else network
+        timm_defaults = backbone.pretrained_cfg if network else PRETRAINED_CFG
+        ours = {"task", "held_out", *self.kind.fields} | {
+            name for name in ("pixels", "network") if getattr(self, name) != ModelSpec.model_fields[name].default
+        }
+        elsewhere = {"has_marks_elsewhere": True} if self.photos or self.has_marks_elsewhere else {}
         layers = {key: timm_defaults.get(key) for key in ("first_conv", "classifier", "fixed_input_size")}
         return {
             "architecture": self.architecture,
@@ -83,14 +159,14 @@ class ModelSpec(BaseModel, frozen=True):
             "label_names": self.classes,
             "model_args": self.arguments,
             "pretrained_cfg": self.preprocessing.model_dump() | layers,
-            "shuffleformer": {"format_version": self.format_version} | self.model_dump(include=ours),
+            "shuffleformer": {"format_version": FORMAT_VERSION} | self.model_dump(include=ours) | elsewhere,
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any], source: str) -> Self:
         """Reads our config.json, and that of any other classifier in timm's format."""
         ours = dict(config.get("shuffleformer", {"format_version": FORMAT_VERSION}))
-        check_format_version(source, ours.pop("format_version"), FORMAT_VERSION)
+        check_format_version(source, version := ours.pop("format_version"), FORMAT_VERSION)
         preprocessing = Preprocessing(**{k: v for k, v in config["pretrained_cfg"].items() if v is not None})
         arguments = dict(config.get("model_args") or {})
         if _has_fixed_size(config):
@@ -100,7 +176,7 @@ class ModelSpec(BaseModel, frozen=True):
             arguments=arguments,
             classes=_class_names(config),
             preprocessing=preprocessing,
-            **ours,
+            **upgrade_spec(ours, version),
         )
 
 
@@ -114,7 +190,7 @@ def parse_spec(text: str | bytes, path: Path) -> ModelSpec:
         reason = f"{'.'.join(map(str, problem['loc']))}: {problem['msg'].removeprefix('Value error, ')}"
     except KeyError as error:
         reason = f"it has no {error}"
-    except (ValueError, TypeError, AttributeError) as error:
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
         reason = str(error)
     raise UserError(f"{path} does not describe a model in timm's format: {reason}.")
 
@@ -123,9 +199,12 @@ def _has_fixed_size(config: dict[str, Any]) -> bool:
     """We write this down, and so does timm. Asking timm instead means importing torch."""
     if (written := config["pretrained_cfg"].get("fixed_input_size")) is not None or "shuffleformer" in config:
         return bool(written)
-    from shuffleformer.models.factory import has_fixed_size
-
     return has_fixed_size(config["architecture"])
+
+
+def has_fixed_size(architecture: str) -> bool:
+    """For a ShuffleFormer, without importing torch."""
+    return architecture not in SIZES and resolve_name("shuffleformer.models.factory:has_fixed_size")(architecture)
 
 
 def _class_names(config: dict[str, Any]) -> list[str]:

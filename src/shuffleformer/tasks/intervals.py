@@ -10,7 +10,7 @@ RESAMPLES = 1000
 MIN_PARTS = 5
 
 
-def share_interval(hits: int, count: int) -> list[float]:
+def share_interval(hits: float, count: int) -> list[float]:
     """Wilson's, which stays honest at 0 and 100%."""
     middle, reach = hits + Z**2 / 2, Z * sqrt(hits * (count - hits) / count + Z**2 / 4)
     return [min(max(100 * (middle + side * reach) / (count + Z**2), 0.0), 100.0) for side in (-1, 1)]

@@ -1,22 +1,43 @@
-"""The pictures that predict writes: masks, overlays and explanations."""
+"""The pictures that predict writes: masks, overlays, explanations and videos."""
 
+import colorsys
 import hashlib
 import io
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache, lru_cache
+from importlib.util import find_spec
 from itertools import chain, count
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import IO, Any
 
-import numpy as np
-from PIL import Image, PngImagePlugin
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from shuffleformer.datasets.images import ImageFiles
+from shuffleformer.datasets.tables.class_lists import Color
 from shuffleformer.images.decoding import UnreadableImage, open_image
-from shuffleformer.outputs import PREDICTION_MARK, Outputs
+from shuffleformer.images.sources import as_view
+from shuffleformer.images.video import Video, is_video
+from shuffleformer.outputs import Outputs
 
+PREDICTION_MARK = "shuffleformer prediction"
+FILES = {
+    "mask": "masks/{}.png",
+    "overlay": "overlays/{}.jpg",
+    "explanation": "explanations/{}.jpg",
+    "video": "videos/{}.mp4",
+    "frames": "frames/{}/frame_000000.jpg",
+}
 MAX_NAME_BYTES = 245  # of 255, which leaves room for a number and the extension
+
+
+def distinct_colors(count: int) -> list[Color]:
+    """Hues a golden angle apart, in three shades, so that neighbouring indices never look alike."""
+    shades = ((0.85, 1.0), (0.95, 0.65), (0.45, 0.95))
+    hues = ((0.58 + 0.381966 * i) % 1 for i in range(count))
+    colors = (colorsys.hsv_to_rgb(hue, *shades[i // 5 % 3]) for i, hue in enumerate(hues))
+    return [(round(255 * red), round(255 * green), round(255 * blue)) for red, green, blue in colors]
 
 
 def output_names(paths: Sequence[str]) -> dict[str, str]:
@@ -42,6 +63,8 @@ def output_names(paths: Sequence[str]) -> dict[str, str]:
 
 
 def is_prediction(path: str | Path) -> bool:
+    if is_video(str(path)):
+        return Video(str(path)).header()[2] == PREDICTION_MARK
     try:
         with open_image(path) as image:
             return image.info.get("comment") in (PREDICTION_MARK, PREDICTION_MARK.encode())
@@ -49,50 +72,83 @@ def is_prediction(path: str | Path) -> bool:
         return False
 
 
-class _PictureFolder:
-    """Files named after these photos. A name that another photo's file has taken gets a number."""
+class PictureFolder:
+    """Files named after these images. A name that another image's file has taken gets a number."""
 
-    patterns: ClassVar[tuple[str, ...]]
-
-    def __init__(self, out: Path, paths: Sequence[str]) -> None:
-        self._outputs, self._names = Outputs(out), output_names(paths)
+    def __init__(self, outputs: Outputs, sources: Sequence[Any], keys: Sequence[str]) -> None:
+        self._outputs, self._keys = outputs, keys
+        self._names = output_names(list(map(_as_path, sources)) if keys else [])
+        self._sources = lru_cache(1)(_sources)  # a video is asked about for each frame
+        self.folders: dict[Path, None] = {}  # that were written into
         taken = {name.casefold() for name in self._names.values()}
         for path, stem in self._names.items():
             numbered = (name for number in count(2) if (name := f"{stem}-{number}").casefold() not in taken)
             name = next(name for name in chain([stem], numbered) if self._is_for(path, name))
             self._names[path] = name
             taken.add(name.casefold())
-            for file in self._files(name):
-                self._outputs.check(file)
-
-    def _files(self, name: str) -> list[str]:
-        return [pattern.format(Path(name).as_posix()) for pattern in self.patterns]
+            for key in keys:
+                outputs.check(_file(key, name))
 
     def _is_for(self, path: str, name: str) -> bool:
-        earlier = self._outputs.sources(self._files(name)[0])
-        return not earlier or not set(earlier).isdisjoint(_sources(path))
+        earlier = {source for key in self._keys for source in self._outputs.sources(_file(key, name))}
+        return not earlier or not earlier.isdisjoint(_sources(path))
+
+    def path(self, source: Any, key: str) -> Path:
+        return self._outputs.folder / self._name(source, key)
+
+    def write(self, source: Any, key: str, picture: Image.Image) -> Path:
+        name = self._name(source, key)
+        content = (_png if name.endswith(".png") else _jpeg)(picture)
+        return self._outputs.write(name, content, self._sources(_as_path(source)))
+
+    def write_frame(self, video: Video, number: int, image: Image.Image) -> str:
+        """Returns its path within frames/. CVAT finds a video's frame by such a name."""
+        name = f"{self._name(video, 'frames').rpartition('/')[0]}/frame_{number:06}.jpg"
+        self._outputs.write(name, _jpeg(image), self._sources(video.path))
+        return name.partition("/")[2]
+
+    def copy(self, source: Any, key: str, file: IO[bytes]) -> None:
+        self._outputs.copy(self._name(source, key), file, self._sources(_as_path(source)))
+
+    def _name(self, source: Any, key: str) -> str:
+        name = _file(key, self._names[_as_path(source)])
+        self.folders[self._outputs.folder / name.partition("/")[0]] = None
+        return name
 
 
-class MaskFolder(_PictureFolder):
-    patterns = ("masks/{}.png", "overlays/{}.jpg")
+def captioned(image: Image.Image, text: str) -> Image.Image:
+    """With a line of text in a strip below it."""
+    size = max(min(image.size) // 24, 12)
+    picture = image.crop((0, 0, image.width, image.height + 2 * size))
+    text = " ".join(text.split())[:200]
+    fitting = min(size, int(size * (image.width - size) / max(font(size).getlength(text), 1)))
+    ImageDraw.Draw(picture).text((size / 2, image.height + size), text, "white", font(max(fitting, 8)), anchor="lm")
+    return picture
 
-    def write(self, path: str, mask: np.ndarray, overlay: Image.Image) -> tuple[Path, Path]:
-        text = PngImagePlugin.PngInfo()
-        text.add_text("comment", PREDICTION_MARK)
-        png, jpeg = _encode(Image.fromarray(mask), "PNG", pnginfo=text), _jpeg(overlay)
-        mask_file, overlay_file = self._files(self._names[path])
-        return self._outputs.write(mask_file, png, _sources(path)), self._outputs.write(overlay_file, jpeg)
+
+@cache
+def font(size: int) -> ImageFont.FreeTypeFont:
+    """matplotlib's, which has other scripts than Latin. Importing it would be slow."""
+    spec: Any = find_spec("matplotlib")
+    return ImageFont.truetype(Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
 
 
-class ExplanationFolder(_PictureFolder):
-    patterns = ("explanations/{}.jpg",)
+def _file(key: str, name: str) -> str:
+    return FILES[key].format(Path(name).as_posix())
 
-    @property
-    def path(self) -> Path:
-        return self._outputs.folder / "explanations"
 
-    def write(self, path: str, overlay: Image.Image) -> Path:
-        return self._outputs.write(self._files(self._names[path])[0], _jpeg(overlay), _sources(path))
+def _as_path(source: Any) -> str:
+    """A page, or an image in a shard, is named like a file of its own."""
+    path, page = str(as_view(source).source), as_view(source).page
+    if page is not None:
+        return f"{os.path.splitext(path)[0]}-page-{page + 1}{os.path.splitext(path)[1]}"
+    return path if os.path.lexists(path) else f"{path}.png"
+
+
+def _png(mask: Image.Image) -> bytes:
+    text = PngImagePlugin.PngInfo()
+    text.add_text("comment", PREDICTION_MARK)
+    return _encode(mask, "PNG", pnginfo=text)
 
 
 def _jpeg(overlay: Image.Image) -> bytes:
@@ -100,7 +156,7 @@ def _jpeg(overlay: Image.Image) -> bytes:
 
 
 def _sources(path: str) -> list[str]:
-    """A photo is the same one if it lies in the same place, or has the same bytes."""
+    """An image is the same one if it lies in the same place, or has the same bytes."""
     place = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()
     content = ImageFiles(Path(), [path]).digest(0) if os.path.isfile(path) else ""
     return [digest[:16] for digest in (place, content) if digest]

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
+from shuffleformer.store.spec import default_task
+
 
 @dataclass
 class Teacher(ABC):
@@ -17,7 +19,7 @@ class Teacher(ABC):
     takes_any_size: bool
     mean: tuple[float, ...]
     std: tuple[float, ...]
-    task: str = "classify"
+    task: str = field(default_factory=default_task)
     classes: list[str] = field(default_factory=list)
 
     @abstractmethod

@@ -1,8 +1,11 @@
 """A vision model of transformers as a teacher."""
 
 import inspect
+from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+from PIL import Image
 from timm.data import ImageNetInfo
 from torch import Tensor
 
@@ -11,8 +14,14 @@ from shuffleformer.store.reference import ModelRef
 from shuffleformer.store.saved import downloading
 from shuffleformer.teachers.base import Teacher
 
+# Black, each primary, and two colours that those must predict.
+_COLOURS = np.array([(0, 0, 0), (255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 255), (40, 130, 200)], np.uint8)
 
+
+@dataclass
 class TransformersTeacher(Teacher):
+    channels: tuple[int, ...] = (0, 1, 2)  # which of red, green and blue it takes first, second and third
+
     @classmethod
     def open(cls, reference: ModelRef) -> Self:
         try:
@@ -32,22 +41,45 @@ class TransformersTeacher(Teacher):
             kind = transformers.AutoModelForImageClassification if classifies else transformers.AutoModel
             network = kind.from_pretrained(place, use_safetensors=True, **options).float().eval()
             processor = transformers.AutoImageProcessor.from_pretrained(place, **options)
-        size = processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size
-        height, width = (size.get(side) or size.get("shortest_edge") for side in ("height", "width"))
+        size, mean, std, channels = _measure(processor, reference)
         # Swin's bias tables fit only maps at least as large as its windows.
         any_size = not hasattr(config, "window_size") and (
             _can_interpolate(network) or config.model_type.startswith(("dinov", "resnet", "convnext"))
         )
         classes = _class_names([config.id2label[i] for i in range(config.num_labels)]) if classifies else []
-        return cls(network, (height, width), any_size, processor.image_mean, processor.image_std, classes=classes)
+        return cls(network, size, any_size, mean, std, classes=classes, channels=channels)
 
     def __call__(self, images: Tensor, with_logits: bool) -> tuple[Tensor, Tensor | None]:
         network: Any = self.network
         options = {"interpolate_pos_encoding": True} if self.takes_any_size and _can_interpolate(network) else {}
+        images = images if self.channels == (0, 1, 2) else images[:, list(self.channels)]
         states: list[Tensor] = []
         with network.base_model.register_forward_hook(lambda _, __, output: states.append(output[0].float())):
             output = network(pixel_values=images, **options)
         return _as_map(states[0], network.config, images.shape[2:]), output.logits if with_logits else None
+
+
+def _measure(processor: Any, reference: ModelRef) -> tuple[Any, Any, Any, Any]:
+    """The size, mean, deviation and order of channels, from what the processor makes of plain colours.
+
+    Its attributes mislead: MobileViT's ignores its mean and gives BGR, and EfficientNet's divides twice.
+    """
+    size = getattr(processor, "crop_size" if getattr(processor, "do_center_crop", False) else "size", None) or {}
+    height, width = (size.get(side) or size.get("shortest_edge") or 224 for side in ("height", "width"))
+    images = [Image.new("RGB", (width, height), tuple(colour)) for colour in _COLOURS.tolist()]
+    pixels = np.asarray(processor(images=images, return_tensors="pt").get("pixel_values", []), np.float64)
+    if pixels.ndim == 4 and pixels.shape[:2] == (len(images), 3):
+        values = pixels[:, :, pixels.shape[2] // 2, pixels.shape[3] // 2]
+        channels = np.abs(values[1:4] - values[0]).argmax(0)
+        black, white = values[[0, 4]][:, channels.argsort()]
+        wanted = (black + _COLOURS / 255 * (white - black))[:, channels]
+        if sorted(channels) == [0, 1, 2] and np.allclose(values, wanted, atol=1e-3 * np.ptp(values)):
+            mean, std = (tuple(np.round(part / (white - black), 6).tolist()) for part in (-black, 1))
+            return pixels.shape[2:], mean, std, tuple(channels.tolist())
+    raise UserError(
+        f"{reference} preprocesses images by more than scaling red, green and blue, which training cannot "
+        "follow. Choose another teacher, such as a ViT, Swin or DINOv2."
+    )
 
 
 def _can_interpolate(network: Any) -> bool:

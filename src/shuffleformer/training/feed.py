@@ -28,3 +28,13 @@ def feed(task: Training, hardware: Hardware, workers: int, steps: range) -> Iter
     """This rank's part of each batch."""
     pinned = hardware.device.type == "cuda"
     return load_batches(partial(_read_seeded, task), _keys(task, hardware, steps), workers, pinned)
+
+
+def read_views(task: Training, hardware: Hardware, count: int, batch_size: int) -> Iterator[Batch[SampleKey]]:
+    """So many augmented views, evenly from all images, and other ones than the steps get."""
+    config = task.config
+    rounds = shuffled(len(task), 1, config.seed + 1, range(count))
+    keys = [(number, config.batch_size, index) for number, (index,) in rounds]
+    workers = hardware.default_workers() if config.workers is None else config.workers
+    batches = [keys[first : first + batch_size] for first in range(0, count, batch_size)]
+    return load_batches(partial(_read_seeded, task), batches, workers)

@@ -15,10 +15,12 @@ from shuffleformer.datasets.dataset import Split
 from shuffleformer.engines.base import NotFinite
 from shuffleformer.errors import UserError, some_of
 from shuffleformer.loading.workers import Batch, seed_host
+from shuffleformer.store.model_folder import write_model
 from shuffleformer.tasks.findings import Evaluation, Metrics
 from shuffleformer.tasks.inference import OnUnreadable
 from shuffleformer.training.feed import SampleKey, feed
-from shuffleformer.training.run_folder import Progress, RunFolder
+from shuffleformer.training.progress import Progress, best_of
+from shuffleformer.training.run_folder import RunFolder
 from shuffleformer.training.signals import Stopped, deferred_signals
 from shuffleformer.training.step.learner import Learner, Step
 from shuffleformer.training.step.optimizers import learning_rate
@@ -47,11 +49,8 @@ class Loop:
         self.config, self.ranks = self.task.config, self.hardware.ranks
         self.per_epoch = self.config.steps_per_epoch(len(self.task))
         self.total = self.config.total_steps(len(self.task))
-        history = self.ranks.on_first(run.read_metrics)
-        self.best: Metrics = {}
-        for metrics in history:
-            self.best = metrics if self._is_best(metrics) else self.best
-        self.scores = [metrics[judge.score] for metrics in history]
+        self.score = progress.best_by or judge.score
+        self.history = history = self.ranks.on_first(run.read_metrics)
         # A fitted head is scored before the first step.
         self.evaluated_step = history[-1]["step"] if history else -1 if self.config.fit_head else 0
         self.unreadable = dict.fromkeys(progress.unreadable)
@@ -86,15 +85,12 @@ class Loop:
                     say(f"Stopping early: {self.config.patience} evaluations brought no better score.")
                     break
 
-    def _is_best(self, metrics: Metrics) -> bool:
-        """A few validation images often tie a fine-tuned model with its fitted head. The later one has learned more."""
-        if not self.best:
-            return True
-        new, old = metrics[self.judge.score], self.best[self.judge.score]
-        return new >= old if self.config.fit_head else new > old
+    @property
+    def best(self) -> Metrics:
+        return best_of(self.history, self.score, later_wins=self.config.fit_head)
 
     def _is_out_of_patience(self) -> bool:
-        patience, scores = self.config.patience, self.scores
+        patience, scores = self.config.patience, [metrics[self.score] for metrics in self.history]
         return bool(patience and len(scores) > patience and max(scores[-patience:]) <= max(scores[:-patience]))
 
     def _step(self, batch: Batch[SampleKey]) -> None:
@@ -120,7 +116,7 @@ class Loop:
         if (stop or overdue) and not evaluated:
             self._save()
         if stop:
-            say(f"Saved in {self.run.path}. To go on, give the same command with --resume.")
+            say(f"Saved in {self.run.path}. To continue, run the same command with --resume.")
             raise Stopped(stop)
 
     def _read_losses(self) -> None:
@@ -146,7 +142,7 @@ class Loop:
 
     def _diverged(self, step: int) -> Diverged:
         return Diverged(
-            f"Training diverged by step {step}: its numbers are not finite. What was saved is intact.\n"
+            f"Training diverged by step {step}: it gives NaN or infinity. What was saved is intact.\n"
             f"Start again with a lower --lr than {self.config.lr:g}, or with --precision fp32."
         )
 
@@ -166,7 +162,7 @@ class Loop:
         )
 
     def _evaluate(self, pace: str) -> None:
-        step, losses, score = self.progress.step, self.progress.losses, self.judge.score
+        step, losses, score = self.progress.step, self.progress.losses, self.score
         self.learner.agree_on_statistics()
         self.learner.result.eval()
         try:
@@ -174,23 +170,16 @@ class Loop:
         except NotFinite:
             raise self._diverged(step) from None
         self._share_problems()
-        metrics = {
-            "step": step,
-            "epoch": round(step / self.per_epoch, 3),
-            "train_loss": sum(losses) / len(losses) if losses else None,
-            "lr": learning_rate(self.config, step - 1, self.total, self.per_epoch) if step else 0.0,
-            "skipped_images": len(self.unreadable),
-            "skipped_steps": self.progress.skipped_steps,
-        } | evaluation.metrics
-        if (photos := self.progress.spec.photos) and photos.caveats:
-            metrics["caveats"] = photos.caveats
-        is_best = self._is_best(metrics)
-        self.scores.append(metrics[score])
-        if is_best:
-            self.best, self.progress.findings = metrics, self.ranks.on_first(evaluation.findings)
+        lr = learning_rate(self.config, step - 1, self.total, self.per_epoch) if step else 0.0
+        self.history.append(
+            metrics := self.progress.line(evaluation.metrics, len(self.unreadable), step / self.per_epoch, lr)
+        )
+        if is_best := self.best is metrics:
+            self.progress.findings = self.ranks.on_first(evaluation.findings)
         self._save()
-        network, is_last = self.learner.result.network, step == self.total or self._is_out_of_patience()
-        self.ranks.on_first(partial(self.run.record, metrics, self.best, self.progress, network, is_last))
+        save = partial(write_model, spec=self.progress.spec, network=self.learner.result.network, metrics=metrics)
+        is_last = step == self.total or self._is_out_of_patience()
+        self.ranks.on_first(partial(self.run.record, metrics, self.best, self.progress, save, is_last))
         self.evaluated_step = step
         loss = f"loss {metrics['train_loss']:.3f}  " if losses else ""
         say(

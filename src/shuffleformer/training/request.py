@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shuffleformer.config.files import read_config
 from shuffleformer.config.settings import TrainConfig, flag
 from shuffleformer.errors import UserError
 from shuffleformer.store.reference import ModelRef
+from shuffleformer.store.settings_file import read_config
+from shuffleformer.tasks.registry import TASKS
 
-_FILE_SETTINGS = ("data", "val", "labels", "unlabelled", "class_names", "color_table")
 _MODEL_SETTINGS = ("model", "init", "teacher")
 # These say where and how to compute, not what, so a resumed run may change them.
 MACHINE_SETTINGS = ("out", "device", "precision", "workers", "accumulate", "cache_gb", "compile")
@@ -26,7 +26,7 @@ def gather_settings(settings: dict[str, Any], config: str | Path | None) -> Trai
 
 def _portable(config: TrainConfig) -> TrainConfig:
     given = config.given()
-    files = {name: Path(os.path.realpath(given[name].expanduser())) for name in _FILE_SETTINGS if given.get(name)}
+    files = {name: Path(os.path.realpath(path.expanduser())) for name, path in config.files().items()}
     models = {name: ModelRef.parse(given[name]).portable() for name in _MODEL_SETTINGS if given.get(name)}
     return config.replacing(**files, **models)
 
@@ -40,9 +40,9 @@ class Request:
     def settings(self) -> TrainConfig:
         """All that is known before the data has been seen."""
         if self.stored is None:
-            # How ADE20K writes its labels must be known to read them.
-            implied = {"task": "segment", "label_shift": True} if self.asked.recipe == "ade20k" else {}
-            return self.asked.with_defaults(holdout="content", **implied)
+            for task in (task for task in TASKS.values() if self.asked.recipe in task.implied):
+                return self.asked.with_defaults(task=task.name, **task.implied[self.asked.recipe])
+            return self.asked
         given = self.asked.given()
         if self.stored.data is None and "data" in given:  # a folder without classes became the unlabelled images
             given["unlabelled"] = given.pop("data")
@@ -50,7 +50,8 @@ class Request:
 
     def _movable(self) -> list[str]:
         """Files may move, the teacher too, since their contents are compared. They may not be added."""
-        return [*MACHINE_SETTINGS, *(name for name in (*_FILE_SETTINGS, "teacher") if getattr(self.stored, name))]
+        assert self.stored is not None
+        return [*MACHINE_SETTINGS, *self.stored.files(), *["teacher"] * bool(self.stored.teacher)]
 
     def to_store(self, config: TrainConfig) -> TrainConfig:
         """A run remembers where its files have moved to, but not the machine settings of one sitting."""

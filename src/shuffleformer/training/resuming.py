@@ -3,8 +3,9 @@
 from shuffleformer.config.settings import TrainConfig
 from shuffleformer.errors import UserError
 from shuffleformer.ranks import Ranks
+from shuffleformer.training.progress import Progress
 from shuffleformer.training.request import Request, check_shares
-from shuffleformer.training.run_folder import Progress, RunFolder
+from shuffleformer.training.run_folder import RunFolder
 
 
 def make_request(asked: TrainConfig, run: RunFolder, resume: bool, ranks: Ranks) -> Request:
@@ -14,7 +15,7 @@ def make_request(asked: TrainConfig, run: RunFolder, resume: bool, ranks: Ranks)
         return Request(asked)
     stored = ranks.on_first(run.read_config)
     if not resume:
-        raise UserError(f"{run.path} already holds a run. Go on with it by adding --resume, or choose another --out.")
+        raise UserError(f"{run.path} already holds a run. Add --resume to continue it, or choose another --out.")
     return Request(asked, stored)
 
 

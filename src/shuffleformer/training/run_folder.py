@@ -1,54 +1,51 @@
 """A run folder: its settings, metrics, resume state and models."""
 
 import json
+import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from math import fsum
 from pathlib import Path
+from typing import Any
 
+import safetensors.numpy
 from filelock import FileLock, Timeout
-from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load
-from torch import Tensor, nn
 
 from shuffleformer.atomic import write_file
-from shuffleformer.config.files import RUN_FORMAT_VERSION, read_config, to_yaml
-from shuffleformer.config.settings import TrainConfig
+from shuffleformer.config.files import RUN_FORMAT_VERSION, to_yaml
+from shuffleformer.config.settings import TEACHER_SETTINGS, TrainConfig
 from shuffleformer.console import say
+from shuffleformer.datasets.dataset import Dataset
 from shuffleformer.errors import UserError, check_format_version, reading_stored
 from shuffleformer.outputs import Outputs
 from shuffleformer.report.events import EventLog
-from shuffleformer.report.page import write_examples, write_report
-from shuffleformer.store.card import SCORE_TITLES
-from shuffleformer.store.checksums import is_intact
-from shuffleformer.store.model_folder import serialize, write_model
-from shuffleformer.store.saved import CONFIG, WEIGHTS
-from shuffleformer.store.spec import ModelSpec
-from shuffleformer.tasks.classification.confidence import NEUTRAL, Temperature
-from shuffleformer.tasks.findings import Findings, Metrics, Picture
+from shuffleformer.report.page import examples_page, write_report
+from shuffleformer.spreadsheets import to_csv
+from shuffleformer.store.card import all_scores
+from shuffleformer.store.checksums import is_intact, seal
+from shuffleformer.store.migrations import adopt_outputs, upgrade_progress
+from shuffleformer.store.saved import CONFIG, MARKS, WEIGHTS
+from shuffleformer.store.settings_file import read_config
+from shuffleformer.tasks.findings import Metrics, Picture
+from shuffleformer.tasks.registry import TASKS, foreign_settings
+from shuffleformer.training.progress import Progress
 
 REPORT_SECONDS = 60
-
-
-class Progress(BaseModel):
-    """What a resumed run needs besides tensors."""
-
-    spec: ModelSpec
-    inputs: dict[str, str]  # digests of the data and the teacher
-    precision: str = ""  # that the run began in; release 0.1.0 did not say
-    step: int = 0
-    losses: list[float] = []  # since the last evaluation
-    curve: list[tuple[float, float, float]] = []  # epoch, loss and learning rate, for the report
-    skipped_steps: int = 0
-    unreadable: list[str] = []
-    findings: Findings = Findings()  # of the best evaluation
-    head_temperature: Temperature = NEUTRAL  # of the model at step 0
+EXAMPLES, HELD_OUT = "examples.html", "held_out.csv"
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
     return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
+
+
+# All that a head fitted to frozen features depends on.
+_HEAD_SETTINGS = {
+    *("data", "val", "labels", "file_column", "label_column", "layout", "bands", "task", "model", "init", "freeze"),
+    *("val_fraction", "group", "image_size", "eval_crop", "pooling", "class_weights", "calibrate", "seed"),
+}
 
 
 class RunFolder:
@@ -59,7 +56,6 @@ class RunFolder:
         self._state = self.path / "state.safetensors"
         self._events = EventLog(self.path)
         self._reported_at = time.monotonic()
-        self._examples: list[Picture] = []
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"--out {self.path} is a file. Give a folder.")
         if (self.path / CONFIG).exists():
@@ -74,7 +70,7 @@ class RunFolder:
     def read_config(self) -> TrainConfig:
         if not self._config.exists() or b"format_version" not in self._config.read_bytes():
             raise UserError(f"{self.path} holds files that a run would replace, but no run. Choose another --out.")
-        return read_config(self._config)
+        return read_config(self._config, to_resume=True)
 
     @contextmanager
     def writing(self, config: TrainConfig) -> Iterator[None]:
@@ -91,8 +87,10 @@ class RunFolder:
             if self.is_used() != self._was_used or _stamp(self._state) != self._state_read:
                 raise UserError(f"Another run has written to {self.path} meanwhile. Choose another --out, or --resume.")
             if new:
-                Outputs(self.path, "report.html")
-            self._check_best()
+                Outputs(self.path, "report.html", EXAMPLES, HELD_OUT, MARKS)
+            else:
+                adopt_outputs(self._config, "report.html")
+            self.check_best()
             if new or self.read_config().model_dump() != config.model_dump():  # or it would gain newer settings' keys
                 write_file(self._config, to_yaml(config).encode())
             try:
@@ -101,21 +99,31 @@ class RunFolder:
                 self._events.close()
                 if new and not self._state.exists():
                     self._config.unlink()
-                    if self._examples and Outputs(self.path).may_write("report.html"):
-                        (self.path / "report.html").unlink(missing_ok=True)
+                    for name in filter(Outputs(self.path).may_write, (EXAMPLES, HELD_OUT, MARKS)):
+                        (self.path / name).unlink(missing_ok=True)
 
-    def show_examples(self, examples: list[Picture]) -> None:
-        """They go into every report, and a new run has one at once, while a wrong reading still costs nothing."""
-        self._examples = examples
-        if examples and not self._metrics.exists() and Outputs(self.path).may_write("report.html"):
-            write_examples(self.path, self.path.resolve().name, examples)
-            say(f"Check   some training examples in {self.path / 'report.html'}")
+    def show_data(self, data: Dataset, examples: list[Picture]) -> None:
+        """At once, while a wrong reading still costs nothing. These files stay with the run: a report is handed on."""
+        outputs = Outputs(self.path)
+        if data.photos and outputs.may_write(MARKS):
+            outputs.write(MARKS, data.photos.model_dump_json().encode())
+        if data.held_out and outputs.may_write(HELD_OUT):
+            outputs.write(HELD_OUT, to_csv([["path"], *([data.val.images.name(i)] for i in range(len(data.val)))]))
+        if examples and not self._metrics.exists() and outputs.may_write(EXAMPLES):
+            page = outputs.write(EXAMPLES, examples_page(self.path.resolve().name, examples))
+            say(f"Check   some training examples in {page}")
 
-    def write_state(self, tensors: dict[str, Tensor], progress: Progress) -> None:
-        facts = {"format_version": RUN_FORMAT_VERSION} | progress.model_dump()
-        write_file(self._state, serialize(tensors, {"run": json.dumps(facts)}))
+    def write_state(self, tensors: dict[str, Any], progress: Progress) -> None:
+        """Without tensors it only says what a finished run was made from, and needs no torch."""
+        metadata = {"run": json.dumps({"format_version": RUN_FORMAT_VERSION} | progress.model_dump())}
+        if tensors:
+            from shuffleformer.store.model_folder import serialize
 
-    def read_state(self) -> tuple[dict[str, Tensor], Progress] | None:
+            write_file(self._state, serialize(tensors, metadata))
+        else:
+            write_file(self._state, seal(safetensors.numpy.save({}, metadata)))
+
+    def read_state(self) -> tuple[dict[str, Any], Progress] | None:
         if not self._state.exists():
             if self._metrics.exists():
                 raise UserError(
@@ -129,11 +137,14 @@ class RunFolder:
             with reading_stored(self._state, fix), safe_open(self._state, "numpy") as file:
                 facts = json.loads(file.metadata()["run"])
                 check_format_version(self._state, facts["format_version"], RUN_FORMAT_VERSION)
-                return load(self._state.read_bytes()), Progress(**facts)
+                progress = Progress(**upgrade_progress(facts))
+                if file.keys():
+                    return import_module("safetensors.torch").load(self._state.read_bytes()), progress
+                return ({}, progress) if self._metrics.exists() else None
         except SafetensorError as error:
             raise UserError(f"{self._state} is damaged ({error}). {fix}") from None
 
-    def _check_best(self) -> None:
+    def check_best(self) -> None:
         """A resumed run replaces its best model only by a better one, so it might end without any."""
         weights = self.path / "best" / WEIGHTS
         is_there = weights.is_file() and weights.with_name(CONFIG).is_file()
@@ -143,31 +154,57 @@ class RunFolder:
                 f"Restore it, or start a new run with --init {self.path / 'last'}"
             )
 
+    def _shown_settings(self) -> dict[str, Any]:
+        """Those that bear on this run, as plain values."""
+        config = self.read_config()
+        if not config.total_steps(1):
+            return config.model_dump(mode="json", include=_HEAD_SETTINGS, exclude_none=True)
+        idle = {*foreign_settings(config.task), *(() if config.teacher else (*TEACHER_SETTINGS, "teacher_head"))}
+        return config.model_dump(mode="json", exclude=idle, exclude_none=True)
+
     def discard_state(self) -> None:
         self._state.unlink(missing_ok=True)
+
+    def keep_weights_once(self, best: Metrics, progress: Progress) -> None:
+        """For a finished run whose backbone has not changed. Where links cannot be made, it has only best/."""
+        self.write_state({}, progress)
+        if self.read_metrics()[-1]["step"] == best["step"]:
+            shutil.rmtree(last := self.path / "last", ignore_errors=True)
+            with suppress(OSError):
+                last.symlink_to("best", target_is_directory=True)
 
     def read_metrics(self) -> list[Metrics]:
         lines = self._metrics.read_bytes().splitlines() if self._metrics.exists() else []
         with reading_stored(self._metrics, f"Restore it, or start a new run with --init {self.path}."):
             history = [json.loads(line) for line in lines if line.strip()]
             for metrics in history:  # each has a step and a score
-                fsum([metrics["step"], max(metrics[key] for key in metrics if key in SCORE_TITLES)])
+                fsum([metrics["step"], max(metrics[key] for key in metrics if key in all_scores())])
             return history
 
-    def record(self, metrics: Metrics, best: Metrics, progress: Progress, network: nn.Module, is_last: bool) -> None:
+    def record(
+        self,
+        metrics: Metrics,
+        best: Metrics,
+        progress: Progress,
+        save: Callable[[Path], None],
+        is_last: bool,
+        has_last: bool = True,
+    ) -> None:
         """The metrics go last: an evaluation that has no line yet is done again on resuming."""
-        for name in ("last", "best") if metrics is best else ("last",):
-            write_model(self.path / name, progress.spec, network, metrics)
+        for name in ["last"] * has_last + ["best"] * (metrics is best):
+            save(self.path / name)
         history = [*self.read_metrics(), metrics]
-        self._events.catch_up(history)
-        is_due = is_last or time.monotonic() - self._reported_at > REPORT_SECONDS
-        if is_due and not Outputs(self.path).may_write("report.html"):
-            say(f"{self.path / 'report.html'} has been edited, and is left as it is.")
-        elif is_due:
-            title, settings = self.path.resolve().name, self.read_config().applicable()
-            write_report(
-                self.path, title, best, progress.findings, settings, history, progress.curve, is_last, self._examples
-            )
-            self._reported_at = time.monotonic()
+        if metrics["step"]:  # one point makes no curve
+            self._events.catch_up(history)
+        if is_last or time.monotonic() - self._reported_at > REPORT_SECONDS:
+            self.report(best, progress, history, is_last)
         earlier = self._metrics.read_bytes() if self._metrics.exists() else b""
         write_file(self._metrics, earlier + json.dumps(metrics).encode() + b"\n")
+
+    def report(self, best: Metrics, progress: Progress, history: list[Metrics], is_last: bool) -> None:
+        if not Outputs(self.path).may_write("report.html"):
+            say(f"{self.path / 'report.html'} has been edited, and is left as it is.")
+            return
+        shown = best, progress.findings, self._shown_settings(), history, progress.curve, is_last, progress.notes
+        write_report(self.path, self.path.resolve().name, TASKS[progress.spec.task], *shown)
+        self._reported_at = time.monotonic()

@@ -26,6 +26,14 @@ def edit(path, change):
     put(path, content)
 
 
+def area(annotation):
+    """Of polygons, by the shoelace formula."""
+    if isinstance(shape := annotation["segmentation"], dict):
+        return runs.area(runs.frPyObjects(shape, *shape["size"]) if isinstance(shape["counts"], list) else shape)
+    corners = (np.reshape(points, (-1, 2)).T for points in shape)
+    return sum(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2 for x, y in corners)
+
+
 def test_coco_masks_equal_pycocotools(tmp_path):
     random, images, annotations = np.random.default_rng(0), [], []
     for i in range(6):
@@ -45,18 +53,23 @@ def test_coco_masks_equal_pycocotools(tmp_path):
     assert found.classes == NAMES
     for i, ours in sorted(masks_of(found).items()):
         expected = np.zeros((40, SIDE), int)
-        for annotation in theirs.imgToAnns[int(i[-5])]:
+        for annotation in sorted(theirs.imgToAnns[int(i[-5])], key=area, reverse=True):
             expected[theirs.annToMask(annotation) > 0] = {2: 1, 7: 2}[annotation["category_id"]]
         assert np.array_equal(ours, expected)
+    drawn = np.stack([found.train.targets.mask(i, found.masks) for i in range(len(found.train))])
+    assert found.class_counts == pytest.approx(np.bincount(drawn.ravel()))
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda c: [a.update(segmentation=[], bbox=[1, 1, 9, 9]) for a in c["annotations"]], "detection data"),
         (lambda c: c["annotations"][0].update(category_id=9), r"'0.jpg' in .*category 9 is not listed"),
         (lambda c: c["annotations"][0].update(segmentation=[[0, 0, 1e9, 0, 5, 5]]), "near the photo"),
         (lambda c: c["annotations"][0].update(segmentation={"size": [9, 9], "counts": [81]}), "are for 9×9"),
+        (lambda c: c["annotations"][0].update(segmentation={"size": [48, 48], "counts": [5, 9]}), "do not add up"),
+        (lambda c: c["annotations"][0].update(segmentation={"size": [48, 48], "counts": "59"}), "do not add up"),
+        (lambda c: c["images"][0].update(id=1.0), "several of its images have the id 1"),
+        (lambda c: [a.update(image_id=99) for a in c["annotations"][:5]], "5 annotations of images that are not"),
         (lambda c: c["images"][0].update(width=96), "is 96×48, but"),
         (lambda c: c["images"][0].pop("file_name"), "it has no 'file_name'"),
     ],
@@ -76,34 +89,17 @@ def test_a_box_among_outlines_is_ignored_not_background(tmp_path):
     assert np.array_equal(masks_of(read(tmp_path))["train/images/0.jpg"], expected)
 
 
-def test_boxes_alone_are_refused_but_do_not_hide_class_folders(tmp_path):
-    for name, label in {
-        "yolo/labels/{}.txt": ["0 0.5 0.5 0.2 0.2"],
-        "voc/Annotations/{}.xml": ["<annotation><object><bndbox></bndbox></object></annotation>"],
-        "labelme/images/{}.json": {"imagePath": "", "shapes": [{"shape_type": "rectangle"}]},
-    }.items():
-        root = tmp_path / name.split("/")[0]
-        for i in range(4):
-            put(root / "images" / f"{i}.jpg", photo(i))
-            put(tmp_path / name.format(i), label)
-        with pytest.raises(UserError, match="only boxes: detection data"):
-            read(root)
-    CASES["roboflow_folders"](tmp_path / "classes")
-    shutil.copy(tmp_path / "voc/Annotations/0.xml", tmp_path / "classes/train/box")
-    assert summary(read(tmp_path / "classes")) == ("classify", SHAPES, 12, 4)
-
-
 @pytest.mark.parametrize(
     ("description", "sizes"),
     [
         ({"d.yaml": ["path: /far", "train: images/train", "val: images/valid", "names: {0: box, 1: disc}"]}, (12, 4)),
-        ({"data.yaml": ["train: /content/x/images/train", "val: images/train", "names: [box, disc]"]}, (10, 2)),
+        ({"data.yaml": ["train: /content/x/images/train", "val: images/train", "names: [box, disc]"]}, (12, 0)),
         (
             {
                 "data.yaml": ["train: a.txt", "names: [box, disc]"],
                 "a.txt": [f"data/images/train/{i}.jpg" for i in range(5)],
             },
-            (4, 1),
+            (5, 0),
         ),
         ({"classes.txt": SHAPES}, (12, 4)),
     ],
@@ -145,3 +141,53 @@ def test_a_moved_point_changes_the_fingerprint_and_a_moved_folder_does_not(tmp_p
     assert read(moved).fingerprint() == before
     edit(moved / "3.json", lambda content: content["shapes"][0]["points"][0].reverse())
     assert read(moved).fingerprint() != before
+
+
+def test_coco_ids_may_be_written_as_floats(tmp_path):
+    CASES["coco_json"](tmp_path)
+    before = read(tmp_path).fingerprint()
+    edit(
+        tmp_path / "annotations/instances_train2017.json",
+        lambda c: [
+            a.update(image_id=a["image_id"] + 0.0, category_id=a["category_id"] + 0.0) for a in c["annotations"]
+        ],
+    )
+    assert read(tmp_path).fingerprint() == before
+
+
+def test_yolo_finds_a_split_beside_its_folder_and_takes_each_line_as_a_class(tmp_path):
+    CASES["yolo_polygons"](tmp_path / "a")
+    shutil.move(tmp_path / "a/valid", tmp_path / "b")
+    put(tmp_path / "a/data.yaml", ["train: train/images", "val: ../b/images", "nc: 2"])
+    put(tmp_path / "a/classes.txt", ["label", "10 cent"])
+    assert summary(read(tmp_path / "a")) == ("segment", ["background", "label", "10 cent"], 12, 4)
+    (tmp_path / "a/data.yaml").rename(tmp_path / "a/first.yaml")
+    put(tmp_path / "a/second.yaml", ["train: test/images", "names: [x, y]"])
+    with pytest.raises(UserError, match="Choose one with --labels"):
+        read(tmp_path / "a")
+    assert read(tmp_path / "a", labels=tmp_path / "a/second.yaml", allow_unused=True).classes == [
+        "background",
+        "x",
+        "y",
+    ]
+
+
+def test_labelme_finds_a_photo_from_its_json_files_place(tmp_path):
+    CASES["labelme_json"](tmp_path / "json")
+    (tmp_path / "img").mkdir()
+    for i in range(12):
+        shutil.move(tmp_path / f"json/{i}.jpg", tmp_path / "img")
+        edit(tmp_path / f"json/{i}.json", lambda content, i=i: content.update(imagePath=f"..\\img\\{i}.jpg"))
+    put(tmp_path / "other/0.jpg", photo(50))
+    embedded = base64.b64encode((tmp_path / "img/1.jpg").read_bytes()).decode()
+    (tmp_path / "img/1.jpg").rename(tmp_path / "other/1.jpg")
+    edit(tmp_path / "json/1.json", lambda content: content.update(imagePath="1.jpg", imageData=embedded))
+    assert set(masks_of(read(tmp_path))) == {"json/1.json", *(f"img/{i}.jpg" for i in range(12) if i != 1)}
+
+
+def test_outlines_in_class_folders_are_a_question(tmp_path):
+    for name in SHAPES:
+        CASES["labelme_json"](tmp_path / name)
+    with pytest.raises(UserError, match="--layout labelme or --layout class-folders"):
+        read(tmp_path)
+    assert (read(tmp_path, task="segment").classes, read(tmp_path, task="classify").classes) == (NAMES, SHAPES)

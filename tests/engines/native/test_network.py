@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 from shuffleformer import SemanticFPN, UserError
-from shuffleformer.engines.native.network import Network, instruction_sets, multiply_peak, why_missing, why_not
+from shuffleformer.engines.native.network import Network, core, instruction_sets, why_missing, why_not
 from shuffleformer.engines.native.weights import WeightsFile
 from shuffleformer.models.mixers import use_literal_form
 from shuffleformer.models.variants import SIZES
@@ -18,9 +18,8 @@ from shuffleformer.models.variants import SIZES
 # Relative norms. A misplaced tap or bias gives 0.1 or more.
 TOLERANCE = {"int16": 1e-3, "int8": 5e-2}
 SETS = instruction_sets()
-every_kernel = pytest.mark.parametrize(
-    ("instruction_set", "precision"), [(name, precision) for name in SETS for precision in TOLERANCE]
-)
+KERNELS = [(name, "int16") for name in SETS] + [(name, "int8") for name, has_it in core().instruction_sets() if has_it]
+every_kernel = pytest.mark.parametrize(("instruction_set", "precision"), KERNELS)
 
 
 def create(name=SMALL, factory=timm.create_model, **arguments):
@@ -96,10 +95,16 @@ def test_any_widths_and_options(instruction_set, precision, dims, **arguments):
 @pytest.mark.parametrize("name", ["shuffleformer_minute", "shuffleformer_tiny", "shuffleformer_base"])
 def test_the_papers_widths(name):
     model = create(name, depths=(1, 1, 1, 1), num_classes=40)
-    for instruction_set in SETS:
-        for precision in TOLERANCE:
-            network = Network(arrays(model), {}, precision, instruction_set=instruction_set, threads=2)
-            assert_matches(network, model, noise(1, 33, 20))
+    for instruction_set, precision in KERNELS:
+        network = Network(arrays(model), {}, precision, instruction_set=instruction_set, threads=2)
+        assert_matches(network, model, noise(1, 33, 20))
+
+
+@pytest.mark.parametrize("instruction_set", SETS)
+def test_a_set_without_int8_computes_it_in_int16(small, instruction_set):
+    low, high = (Network(arrays(small), {}, name, instruction_set=instruction_set) for name in ("int8", "int16"))
+    is_same = np.array_equal(low.run(noise(1, 8, 8)).logits, high.run(noise(1, 8, 8)).logits)
+    assert is_same == (low.precision == "int16") == ((instruction_set, "int8") not in KERNELS)
 
 
 @pytest.mark.parametrize("name", SIZES)
@@ -314,9 +319,3 @@ def test_wrong_options_name_the_choices(small):
     ]:
         with pytest.raises(UserError, match=message):
             Network(arrays(small), **options)
-
-
-@every_kernel
-def test_the_peak_is_a_plausible_rate(instruction_set, precision):
-    each_cycle = 1024 if instruction_set == "amx" else 320
-    assert 1e6 < multiply_peak(precision, instruction_set=instruction_set, threads=1, seconds=0) < each_cycle * 6e9

@@ -14,10 +14,10 @@ from shuffleformer.hardware import Hardware
 from shuffleformer.images.preprocessing import Preprocessing
 from shuffleformer.loading.tensors import normalize
 from shuffleformer.store.spec import ModelSpec
+from shuffleformer.teachers.adapter import AdaptedTeacher
 from shuffleformer.teachers.timm_model import TimmTeacher, last_map
 from shuffleformer.training.plan import choose_teacher_size
 from shuffleformer.training.step.learner import Learner
-from shuffleformer.training.step.lesson import Lesson
 
 
 def spec(classes, architecture=SMALL, task="classify", **preprocessing):
@@ -31,7 +31,7 @@ def teacher_for(student, teacher, **settings):
     config = TrainConfig.of({"image_size": 32, "teacher": "some"} | settings)
     opened = TimmTeacher.of(teacher, network)
     config = config.replacing(teacher_size=choose_teacher_size(config, opened))
-    return Lesson(opened, student, config, Hardware.choose("cpu", "fp32")), network
+    return AdaptedTeacher(opened, student, config, Hardware.choose("cpu", "fp32")), network
 
 
 def test_the_teacher_sees_the_same_crop_in_its_own_size_and_normalisation():
@@ -133,5 +133,5 @@ def test_it_resumes_bit_for_bit_and_only_with_the_same_teacher(trained, data, tm
 
 
 def test_unlabelled_images_need_a_teacher(data, tmp_path):
-    with pytest.raises(UserError, match="--unlabelled needs a --teacher"):
-        shuffleformer.train(data, tmp_path / "run", unlabelled=data)
+    with pytest.raises(UserError, match="--unlabelled needs --distil, or a --teacher"):
+        shuffleformer.train(data, tmp_path / "run", **QUICK, unlabelled=data)

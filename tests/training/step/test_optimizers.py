@@ -1,4 +1,5 @@
 import signal
+from types import SimpleNamespace
 
 import pytest
 import timm
@@ -7,6 +8,7 @@ from timm.optim import param_groups_weight_decay
 
 import shuffleformer
 from shuffleformer.config.settings import TrainConfig
+from shuffleformer.hardware import Hardware
 from shuffleformer.training.step import optimizers
 from shuffleformer.training.step.learner import Learner
 from shuffleformer.training.step.objective import Objective
@@ -16,7 +18,9 @@ SWIN, SHALLOW = "swin_tiny_patch4_window7_224", {"depths": (1, 1, 1, 1), "embed_
 
 def roles(network, optimizer):
     """Each parameter's optimiser and decay."""
-    made = optimizers.create_optimizers(Objective(None, network, None), TrainConfig(optimizer=optimizer))
+    spec = SimpleNamespace(is_dense=isinstance(network, shuffleformer.SemanticFPN))
+    task = SimpleNamespace(config=TrainConfig.of({"optimizer": optimizer}), spec=spec, attach=lambda _: None)
+    made = optimizers.create_optimizers(Objective(task, network, Hardware.choose("cpu")), task.config)
     found = {p: (type(o).__name__, g["weight_decay"]) for o in made for g in o.param_groups for p in g["params"]}
     return {name: found[parameter] for name, parameter in network.named_parameters()}
 

@@ -1,51 +1,26 @@
 """What a layout provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
-from shuffleformer.console import say
-from shuffleformer.datasets.class_names import LIST_SUFFIXES, ClassList, is_named_like_a_list, read_class_list
 from shuffleformer.datasets.dataset import Split
-from shuffleformer.datasets.folder import Folder
+from shuffleformer.datasets.group_column import GroupColumn
 from shuffleformer.datasets.images import Images
-from shuffleformer.datasets.lookup import PICTURE_SUFFIX
-from shuffleformer.datasets.naming import split_kind
-from shuffleformer.datasets.split_folders import missing_split
-from shuffleformer.errors import UserError, some_of
+from shuffleformer.datasets.ledger import Ledger
+from shuffleformer.datasets.options import Options
+from shuffleformer.datasets.scanning.folder import Folder
+from shuffleformer.datasets.scanning.lookup import ImageIndex
+from shuffleformer.datasets.scanning.names import UNSPLIT, split_of_file
+from shuffleformer.datasets.tables.class_lists import ClassList, find_class_lists
+from shuffleformer.datasets.tables.groups import GroupChoice
+from shuffleformer.datasets.tables.listing import ELSEWHERE, Listing
+from shuffleformer.datasets.targets import Targets
+from shuffleformer.images.listing import find_images
 
-CLASSIFYING, SEGMENTING = ("classify", "multilabel"), ("segment",)
-
-
-@dataclass(frozen=True)
-class Hints:
-    """What the user said of the data."""
-
-    layout: str = "auto"
-    task: str | None = None
-    labels: Path | None = None
-    file_column: str | None = None
-    label_column: str | None = None
-
-    @property
-    def plain(self) -> bool:
-        """Folders are taken as they are, and nothing is inferred: all that release 0.1 did."""
-        return self.layout == "plain"
-
-    @property
-    def forced(self) -> bool:
-        return self.layout != "auto"
-
-    def about_labels(self) -> set[str]:
-        place = {"folder" if self.labels.is_dir() else "file"} if self.labels else set()
-        return place | ({"columns"} if self.file_column or self.label_column else set())
-
-
-class Unusable(UserError):
-    """`claims` knows these labels, and they are of no use, as boxes are. Class folders beside them still count."""
+NamedSplits = Iterator[tuple[str, Split]]
 
 
 class Layout(ABC):
@@ -54,74 +29,68 @@ class Layout(ABC):
     name: ClassVar[str]
     """For --layout."""
     title: ClassVar[str]
-    tasks: ClassVar[tuple[str, ...]]
-    """Those that it may serve. The kind of targets that `read` gives decides."""
+    gives: ClassVar[tuple[type[Targets], ...]]
+    """The kinds of targets that it may hold."""
     expected: ClassVar[str]
     """A sentence that shows the layout, for errors."""
     takes: ClassVar[tuple[str, ...]] = ()
     """What it can be told of its labels: their file, their folder, or their columns."""
+    sidecar: ClassVar[str] = ""
+    """The suffix of its files of labels, if there is one for each image."""
+    is_evident = True
+    """Or else the names only allow this layout, and any evident one comes first."""
+    has_spare_images = False
+    """Whether the format itself says which images are examples, so that others are no cause for doubt."""
 
-    def __init__(self, folder: Folder, hints: Hints) -> None:
-        self.folder, self.root, self.hints = folder, folder.path, hints
+    def __init__(self, folder: Folder, options: Options, parts: dict[str, Any] | None = None) -> None:
+        self.folder, self.root, self.options, self.ledger = folder, folder.path, options, Ledger()
+        self.groups, self.group_column = GroupChoice(options, self.ledger), GroupColumn()
+        self.home = self.root  # of the examples: an image outside it is no cause for doubt
+        self.parts = parts or {}  # whatever `read` needs, by the split that it is named after
 
     @classmethod
     @abstractmethod
-    def claims(cls, folder: Folder, hints: Hints) -> Self | None:
-        """The data in `folder`, if it has this layout. Saying no is to be quick, and silent."""
+    def detect(cls, folder: Folder, options: Options) -> "Layout | str":
+        """The data in `folder`, or why it lacks this layout: from names, and the ends of a few files."""
+
+    def open(self) -> str | None:
+        """The first step of reading, for what all splits share. It gives a reason if the names have misled."""
+        return None
 
     @abstractmethod
-    def has_splits(self) -> bool: ...
+    def read(self, part: str) -> NamedSplits:
+        """That split, or those that it turns out to hold. All else that it reads or leaves goes into `ledger`."""
 
-    @abstractmethod
-    def read(self, split: str | None) -> Split | None:
-        """One split if it exists, or for None the whole of unsplit data. Class ids count within the split."""
+    def yields_to(self, other: "Layout") -> bool:
+        """Whether the other match explains this one, so that the two are no doubt."""
+        return False
 
-    def missing(self, split: str) -> UserError:
-        return missing_split(self.folder, split)
+    def split_of(self, labels: Path) -> str:
+        """The name of a file that the user chose says nothing."""
+        return UNSPLIT if self.options.labels else split_of_file(labels, self.root)
+
+    def enter(self, listing: Listing, used: list[int]) -> None:
+        """Account for a table, of which these columns were read."""
+        self.ledger.use(listing.table.path)
+        self.ledger.leave("column", "columns", listing.table.other_columns(used))
+        self.groups.offer(listing.table, listing.groups, (self.index.paths[i] for i in listing.images))
+        for place, split in listing.absent.items():
+            what = "rows of images outside the data" if split == ELSEWHERE else "rows whose file was not found"
+            is_spare = split in ("test", ELSEWHERE)
+            self.ledger.leave("row", "test " * (split == "test") + what, [place], were_examples=not is_spare)
 
     def mask_folders(self) -> list[Path]:
-        """Those whose pictures are no photos."""
+        """Those whose images are no images."""
         return []
 
-    def embedded_photos(self) -> Images | None:
+    def embedded_images(self) -> Images | None:
         """Those to learn from without labels, if they are not files."""
         return None
 
     def class_lists(self, first_value: int = 0) -> list[ClassList]:
         """Files near the data that may name its classes, the nearest first."""
-        found = []
-        places = sorted(self.folder.within(1), key=lambda place: split_kind(place.name) in ("val", "test"))
-        for path in (path for place in places for path in place.files(*LIST_SUFFIXES)):
-            with suppress(UserError):
-                if is_named_like_a_list(path) and not PICTURE_SUFFIX.search(path.stem):
-                    found.append(read_class_list(path, first_value))
-        return [listed for listed in found if not any(map(PICTURE_SUFFIX.search, listed.names))]
+        return find_class_lists(self.folder, first_value)
 
-
-class ListedSplits(Layout):
-    """A layout whose files say which splits there are. `parts` has None for a key where they do not."""
-
-    parts: dict[str | None, Any]
-
-    def has_splits(self) -> bool:
-        return any(self.parts)
-
-    def key(self, split: str | None) -> str | None:
-        return split and (split_kind(split) or split)
-
-    def missing(self, split: str) -> UserError:
-        fix = "Training needs one." if split == "train" else "Choose one with --split."
-        present = ", ".join(map(str, filter(None, self.parts))) or "unsplit data"
-        return UserError(f"{self.root} has labels for no '{split}' split, only for: {present}. {fix}")
-
-
-def only_boxes(place: object) -> Unusable:
-    return Unusable(
-        f"{place} holds only boxes: detection data, which this cannot learn from.\n"
-        "Export polygons or masks to segment, or a class for each photo to classify."
-    )
-
-
-def say_left_out(items: Sequence[object], what: str) -> None:
-    if items:
-        say(f"Left out {len(items)} {what}: {some_of(items, 3)}")
+    @cached_property
+    def index(self) -> ImageIndex:
+        return ImageIndex(self.root, find_images(self.root, keep_aliases=True))

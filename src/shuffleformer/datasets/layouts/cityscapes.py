@@ -1,20 +1,24 @@
-"""Cityscapes, with the 19 classes of its benchmark."""
+"""Cityscapes, with the 19 classes of its benchmark; and CVAT's export in its form, with the task's own."""
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from shuffleformer.datasets.boxes import Boxes
 from shuffleformer.datasets.dataset import Split
-from shuffleformer.datasets.folder import Folder
-from shuffleformer.datasets.images import ImageFiles, Images
-from shuffleformer.datasets.layouts.base import SEGMENTING, Hints, Layout
-from shuffleformer.datasets.masks import NamedMasks
-from shuffleformer.datasets.split_folders import find_split, has_split_folders, missing_split
-from shuffleformer.datasets.survey import count_values
+from shuffleformer.datasets.images import ImageFiles
+from shuffleformer.datasets.layouts.base import Layout, NamedSplits
+from shuffleformer.datasets.masks.targets import Masks, NamedMasks, StoredMasks
+from shuffleformer.datasets.masks.values import count_values
+from shuffleformer.datasets.options import Options
+from shuffleformer.datasets.scanning.folder import Folder
+from shuffleformer.datasets.scanning.names import UNSPLIT
+from shuffleformer.datasets.scanning.split_folders import has_split_folders, of_one_split, split_folders
+from shuffleformer.datasets.tables.cells import malformed, read_lines
 from shuffleformer.errors import UserError, some_of
 from shuffleformer.images.decoding import UnreadableImage
 from shuffleformer.images.listing import find_images
@@ -30,31 +34,16 @@ _ENDINGS = {"_labelIds.png": list(CLASSES), "_labelTrainIds.png": list(range(len
 
 
 @dataclass(frozen=True)
-class LabelIds(NamedMasks):
-    pictures: Images
-
-    def __len__(self) -> int:
-        return len(self.pictures)
-
-    def take(self, positions: Sequence[int]) -> Self:
-        return replace(self, pictures=self.pictures.take(positions))
-
-    def stamp(self, index: int) -> int:
-        return self.pictures.stamp(index).length
-
-    def files(self) -> Iterable[Any]:
-        return self.pictures
-
-    def name(self, index: int) -> str:
-        return self.pictures[index]
+class LabelIds(StoredMasks, NamedMasks):
+    last_id: int
 
     def used(self) -> Iterable[int]:
         return range(len(self.names))
 
     def _ids(self, index: int) -> np.ndarray:
-        ids = MaskRules().read_values(self.pictures[index])
-        if ids.dtype != np.uint8 or ((ids > max(CLASSES)) & (ids < 255)).any():
-            raise UnreadableImage(f"{self.name(index)}: it holds ids that Cityscapes does not have")
+        ids = MaskRules().read_values(self.images[index])
+        if ids.dtype != np.uint8 or ((ids > self.last_id) & (ids < 255)).any():
+            raise UnreadableImage(f"{self.name(index)}: it holds ids that no class has")
         return ids
 
     def areas(self, index: int) -> tuple[tuple[int, int], np.ndarray]:
@@ -66,43 +55,48 @@ class LabelIds(NamedMasks):
 
 
 class Cityscapes(Layout):
-    name, title, tasks = "cityscapes", "Cityscapes", SEGMENTING
+    name, title, gives, has_spare_images = "cityscapes", "Cityscapes", (Masks, Boxes), True
     expected = "Expected DATA/leftImg8bit/SPLIT/CITY/*_leftImg8bit.png with DATA/gtFine/SPLIT/CITY/*_labelIds.png."
 
-    def __init__(self, folder: Folder, hints: Hints, photos: Folder, masks: Folder) -> None:
-        super().__init__(folder, hints)
-        self._photos, self._masks = photos, masks
-
     @classmethod
-    def claims(cls, folder: Folder, hints: Hints) -> Self | None:
+    def detect(cls, folder: Folder, options: Options) -> Self | str:
         # Each of its archives may have been unpacked into a folder of its own.
         near = {inner.name.lower(): inner for inner in reversed(folder.within(2)[1:])}
-        photos, masks = near.get("leftimg8bit"), near.get("gtfine") or near.get("gtcoarse")
-        return cls(folder, hints, photos, masks) if photos and masks else None
-
-    def has_splits(self) -> bool:
-        return has_split_folders(self._photos)
-
-    def missing(self, split: str) -> UserError:
-        return missing_split(self._photos, split)
+        images, masks = near.get("leftimg8bit"), near.get("gtfine") or near.get("gtcoarse")
+        if not images or not masks:
+            return "has no folders leftImg8bit and gtFine"
+        ours, theirs = (
+            split_folders(half) if has_split_folders(images) else {UNSPLIT: [half]} for half in (images, masks)
+        )
+        return cls(folder, options, {split: (ours[split], theirs[split]) for split in ours if split in theirs})
 
     def mask_folders(self) -> list[Path]:
         return [inner.path for inner in self.folder.within(2) if inner.name.lower() in ("gtfine", "gtcoarse")]
 
-    def read(self, split: str | None) -> Split | None:
-        photos, masks = (half if split is None else find_split(half, split) for half in (self._photos, self._masks))
-        if not photos or not masks:
-            return None
-        pictures, paths = list(find_images(masks.path, keep_aliases=True)), list(find_images(photos.path))
-        ending = next((ending for ending in _ENDINGS if any(path.endswith(ending) for path in pictures)), None)
+    def read(self, part: str) -> NamedSplits:
+        images, masks = (of_one_split(half) if part else half for half in self.parts[part])
+        paths = [path for folder in images for path in find_images(folder.path)]
+        mask_files = [path for folder in masks for path in find_images(folder.path, keep_aliases=True)]
+        ending = next((ending for ending in _ENDINGS if any(path.endswith(ending) for path in mask_files)), None)
         if not ending or not paths:
-            raise UserError(f"{masks if paths else photos} lacks its pictures.\n{self.expected}")
-        # A frame is city_sequence_number, and the rest of a name says what the file is.
-        of_frame = {os.path.basename(path).rsplit("_", 2)[0]: path for path in pictures if path.endswith(ending)}
-        frames = [os.path.basename(path).rsplit("_", 1)[0] for path in paths]
-        if alone := [path for path, frame in zip(paths, frames, strict=True) if frame not in of_frame]:
-            raise UserError(f"There is no *{ending} in {masks} for {some_of(alone, 3)}.")
-        numbers = np.full(256, IGNORE)
-        numbers[_ENDINGS[ending]] = np.arange(len(CLASSES))
-        files = ImageFiles(masks.path, (of_frame[frame] for frame in frames))
-        return Split(ImageFiles(photos.path, paths), LabelIds(list(CLASSES.values()), files, numbers=numbers))
+            raise UserError(f"{(masks if paths else images)[0]} lacks its images.\n{self.expected}")
+        of_frame = {_frame(path, masks, 2): path for path in mask_files if path.endswith(ending)}
+        if alone := [path for path in paths if _frame(path, images, 1) not in of_frame]:
+            raise UserError(f"There is no *{ending} in {masks[0]} for {some_of(alone, 3)}.")
+        names, ids = list(CLASSES.values()), _ENDINGS[ending]
+        if own := next(self.folder.documents("label_colors.txt"), None):  # line n is 'r g b name' for id n
+            self.ledger.use(own)
+            with malformed(own):
+                names = [line.split(None, 3)[3] for line in read_lines(own) if not line.startswith("#")]
+            ids = list(range(len(names)))
+        numbers = np.full(max(len(ids), 256), IGNORE)
+        numbers[ids] = np.arange(len(names))
+        files = ImageFiles(masks[0].path, (of_frame[_frame(path, images, 1)] for path in paths))
+        targets = LabelIds(names, files, ids[-1] if own else max(CLASSES), numbers=numbers)
+        yield part, Split(ImageFiles(images[0].path, paths), targets)
+
+
+def _frame(path: str, folders: list[Folder], words: int) -> str:
+    """Its path within the split, less the last words, which say what the file is."""
+    start = next(filter(path.startswith, (os.path.join(folder.path, "") for folder in folders)))
+    return path.removeprefix(start).rsplit("_", words)[0]

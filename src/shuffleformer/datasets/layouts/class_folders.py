@@ -1,153 +1,192 @@
-"""Classification data: one folder per class, with or without splits above them."""
+"""One folder per class, with or without splits above them."""
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from itertools import chain
 from typing import Self
 
 import numpy as np
 
-from shuffleformer.console import say
 from shuffleformer.datasets.dataset import Split
-from shuffleformer.datasets.folder import Folder
 from shuffleformer.datasets.images import ImageFiles
-from shuffleformer.datasets.layouts.base import CLASSIFYING, Hints, Layout
-from shuffleformer.datasets.layouts.imagenet import sort_flat_split
-from shuffleformer.datasets.naming import (
-    MASK_WORD,
-    MASK_WORDS,
+from shuffleformer.datasets.layouts.base import Layout, NamedSplits
+from shuffleformer.datasets.masks.targets import Masks
+from shuffleformer.datasets.options import Options
+from shuffleformer.datasets.packed import Packed
+from shuffleformer.datasets.scanning.folder import FEW_FOLDERS, Folder
+from shuffleformer.datasets.scanning.names import (
+    DERIVED,
+    UNSPLIT,
+    are_cases,
     beside_split,
+    says_images,
     says_masks,
-    says_photos,
     split_kind,
     split_within,
-    words_of,
 )
-from shuffleformer.datasets.packed import PackedPaths
-from shuffleformer.datasets.pairing import look_like_masks, masks_among, match_stems, stem_of
-from shuffleformer.datasets.split_folders import find_split, has_plain_splits, has_split_folders
-from shuffleformer.datasets.targets import ClassIds
+from shuffleformer.datasets.scanning.pairing import look_like_masks, masks_among, stem_of
+from shuffleformer.datasets.scanning.split_folders import has_split_folders, of_one_split, split_folders, undoubled
+from shuffleformer.datasets.tables.cells import malformed, read_table
+from shuffleformer.datasets.targets import ClassIds, LabelSets
 from shuffleformer.errors import UserError, some_of
 from shuffleformer.images.listing import Walk, natural_order
 
-LAYOUT = "Expected DATA/train/CLASS/*.jpg with DATA/val/CLASS/*.jpg, or just DATA/CLASS/*.jpg."
-_DERIVED = re.compile("visuali[sz]|preview|overlay|depth|instance", re.IGNORECASE)
+IMAGENET_SOLUTION = "LOC_val_solution.csv"
 _PART = re.compile(r"(.*[\W_])?(fold|split|part|batch|shard|chunk|set|images?)[\W_]*\d+", re.IGNORECASE)
+_NO_CLASS = re.compile("unlabell?ed|no_label", re.IGNORECASE)  # the second is CVAT's
 
 
 class ClassFolders(Layout):
-    name, title, tasks, expected = "class-folders", "class folders", CLASSIFYING, LAYOUT
+    name, title, gives = "class-folders", "class folders", (ClassIds, LabelSets)
+    expected = "Expected DATA/train/CLASS/*.jpg with DATA/val/CLASS/*.jpg, or just DATA/CLASS/*.jpg."
 
     @classmethod
-    def claims(cls, folder: Folder, hints: Hints) -> Self:
-        found = cls(folder, hints)
-        return found if hints.plain or found.has_splits() else cls(_unwrapped(folder), hints)
+    def detect(cls, folder: Folder, options: Options) -> Self:
+        """Any folder matches, and gives way to the other layouts. `read` says what it lacks."""
+        for place in (folder, _unwrapped(folder)):
+            nested = (inner.with_images(1) for inner in place.folders if split_within(inner.name))
+            if has_split_folders(place) and (not _are_classes(place, options) or any(nested)):
+                return cls(place, options, split_folders(place))
+        return cls(place, options, {UNSPLIT: [place]})
 
-    def has_splits(self) -> bool:
-        if self.hints.plain:
-            return has_plain_splits(self.folder)
-        nested = (folder.with_pictures(1) for folder in self.folder.folders if split_within(folder.name))
-        return has_split_folders(self.folder) and (not self.hints.forced or any(nested))
+    @cached_property
+    def _first(self) -> Folder:
+        first = (self.parts.get("train") or next(iter(self.parts.values())))[0]
+        return first if UNSPLIT in self.parts else _unwrapped(undoubled(first), if_named=True)
 
-    def _folder(self, split: str | None) -> Folder | None:
-        folder = self.folder if split is None else find_split(self.folder, split, plain=self.hints.plain)
-        return folder if folder is None or self.hints.plain or split is None else _unwrapped(folder, if_named=True)
+    @property
+    def is_settled(self) -> bool:
+        return _are_classes(self._first, self.options)
+
+    def _class_folders(self) -> list[Folder]:
+        return [inner for inner in self._first.with_images() if not _NO_CLASS.fullmatch(inner.name)]
 
     def has_classes(self) -> bool:
-        """Whether there are folders that can be classes."""
-        folder = (self._folder("train") or self._folder("val")) if self.has_splits() else self.folder
-        folders = folder.with_pictures() if folder else []
-        folders = [inner for inner in folders if not inner.name.lower().startswith("unlabel")]
-        return len(folders) > 1 and not _objection(folders, {inner.name: inner.sample for inner in folders})
+        names = [inner.name for inner in self._class_folders()]
+        return len(names) > 1 and not _objection(names)
 
-    def read(self, split: str | None) -> Split | None:
-        if (folder := self._folder(split)) is None:
-            return None
-        classes = self._list_classes(folder)
-        if not self.hints.forced and (seen := _objection(folder.folders, classes)):
+    def yields_to(self, other: Layout) -> bool:
+        """Objects that are listed beside each image do not say whether they or the folders are to be learned."""
+        if not other.sidecar or not self.has_classes():
+            return True
+        folders = self._class_folders()[:16]
+        have_files = all(any(folder.first_files(other.sidecar, 1)) for folder in folders[:2])
+        return not have_files or are_cases([folder.name for folder in folders])
+
+    @contextmanager
+    def as_way_out(self) -> Iterator[None]:
+        """Around a doubt about other labels."""
+        try:
+            yield
+        except UserError as problem:
+            if self.has_classes():
+                gap = " " if "\n" in str(problem) else "\n"
+                raise UserError(f"{problem}{gap}If the folders are the classes, add --layout class-folders.") from None
+            raise
+
+    def read(self, part: str) -> NamedSplits:
+        folders = self.parts[part]
+        folders = [_unwrapped(folder, if_named=True) for folder in of_one_split(folders)] if part else folders
+        if not (is_settled := _are_classes(folders[0], self.options)):
+            _check_anomalies(self.folder)
+        classes: dict[str, Sequence[str]] = {}
+        for name, paths in chain.from_iterable(map(self._list_classes, folders)):
+            # macOS and Linux spell accented names with different code points.
+            name = unicodedata.normalize("NFC", name)
+            classes[name] = [*classes[name], *paths] if name in classes else paths
+        for name in filter(_NO_CLASS.fullmatch, list(classes) if not is_settled else ()):
+            if len(classes) > 2:
+                self.ledger.leave("file", f"photos in '{name}', which is not a class", classes.pop(name))
+        if not classes or (list(classes) == ["images"] and not is_settled):
+            found = "images but no class folders" if folders[0].sample else "no images"
+            raise UserError(f"{folders[0]} has {found}.\n{self.expected}")
+        classes = {name: classes[name] for name in sorted(classes, key=natural_order)}
+        if not is_settled and (seen := _objection(list(classes)) or _masks_seen(classes)):
             raise UserError(
-                f"{folder} does not seem to hold classes: {seen}.\n"
+                f"{folders[0]} does not seem to hold classes: {seen}.\n"
                 "If these folders are classes, add --layout class-folders."
             )
         ids = np.repeat(np.arange(len(classes)), list(map(len, classes.values())))
-        return Split(ImageFiles(folder.path, chain(*classes.values())), ClassIds(ids, list(classes)))
+        root = folders[0].path if len(folders) == 1 else self.root
+        yield part, Split(ImageFiles(root, chain(*classes.values())), ClassIds(ids, list(classes)))
 
-    def _list_classes(self, folder: Folder) -> dict[str, Sequence[str]]:
-        """Each class's images, with the classes in natural order."""
-        classes: dict[str, Sequence[str]] = {}
-        masks: list[str] = []
+    def _list_classes(self, folder: Folder) -> list[tuple[str, Sequence[str]]]:
         walk = Walk(folder.path)
+        classes: list[tuple[str, Sequence[str]]] = []
         for inner in walk.subfolders():
-            paths = list(walk.images(inner))
-            among = {} if self.hints.plain else masks_among(paths, inner)
-            masks += among
-            if images := PackedPaths(path for path in paths if path not in among):
-                # macOS and Linux spell accented names with different code points.
-                name = unicodedata.normalize("NFC", inner.name)
-                classes[name] = [*classes[name], *images] if name in classes else images
-        if not self.hints.forced and len(classes) > 2:
-            for name in [name for name in classes if re.fullmatch("unlabell?ed", name.lower())]:
-                say(f"Left out the {len(classes.pop(name))} images in {folder.path / name}, which is no class.")
-        loose = [path.removeprefix(str(folder))[1:] for path in folder.pictures()]
-        if not classes and (listed := sort_flat_split(folder.path, loose)):
-            classes, loose = dict(listed), []
-        if not classes or (list(classes) == ["images"] and not self.hints.forced):
+            masks = masks_among(paths := list(walk.images(inner)), inner)
+            self.ledger.leave("file", f"masks (to train on them, add {self.options.flag_for(Masks)})", masks)
+            if images := Packed(path for path in paths if path not in masks):
+                classes.append((inner.name, images))
+        return classes or self._imagenet_classes(folder)
+
+    def _imagenet_classes(self, folder: Folder) -> list[tuple[str, Sequence[str]]]:
+        """Kaggle ships ImageNet's validation images in one folder, with a table that lies up to four above it."""
+        images, places = list(folder.images()), [folder.path.absolute(), *folder.path.absolute().parents[:4]]
+        path = next((place / IMAGENET_SOLUTION for place in places if (place / IMAGENET_SOLUTION).is_file()), None)
+        if not path and images and stem_of(images[0], folder.path).startswith("ILSVRC2012_val_"):
             raise UserError(
-                f"{folder} has {'images but no class folders' if loose or classes else 'no images'}.\n{LAYOUT}"
+                f"{folder} is ImageNet's flat validation folder. Put Kaggle's {IMAGENET_SOLUTION} beside it."
             )
-        if loose:
-            say(f"Left out {len(loose)} images of {folder} that are in no class folder: {some_of(loose)}")
-        if masks:
-            say(f"Left out {len(masks)} masks, such as {masks[0]}. To learn those instead, add --task segment.")
-        return {name: classes[name] for name in sorted(classes, key=natural_order)}
+        if not path or not images:
+            return []
+        table = read_table(path)
+        self.ledger.use(path)
+        # Each prediction string is a class and a box, repeated for each object.
+        with malformed(path):
+            labels = {name: text.split()[0] for name, text in zip(*table.columns, strict=True) if text}
+        if unlisted := [image for image in images if stem_of(image, folder.path) not in labels]:
+            raise UserError(f"{path} gives no class for {some_of(unlisted, 3)}.")
+        return [(labels[stem_of(image, folder.path)], [image]) for image in images]
+
+
+def _are_classes(folder: Folder, options: Options) -> bool:
+    """Whether the user or a model says that the folders in it are classes, whatever else they look like."""
+    unknown = (inner for inner in folder.folders if unicodedata.normalize("NFC", inner.name) not in options.classes)
+    return options.forced or bool(options.classes and folder.with_images(1) and not any(one.sample for one in unknown))
+
+
+def _check_anomalies(root: Folder) -> None:
+    for place in root.within(1, 64):
+        train, test = place.child("train"), place.child("test")
+        learned = [inner.name.lower() for inner in train.with_images(2)] if train else []
+        if learned in (["good"], ["ok"], ["normal"]) and test and len(test.with_images(2)) > 1:
+            raise UserError(
+                f"{train} has only good parts. That is data for anomaly detection, which is not supported.\n"
+                "To learn the defects, put photos of each kind into a folder of its own, beside the good ones."
+            )
 
 
 def _unwrapped(folder: Folder, if_named: bool = False) -> Folder:
-    """A lone folder is a wrapper if it holds folders, and a class if it holds only pictures."""
+    """A lone folder is a wrapper if it holds folders, and a class if it holds only images."""
     inner = folder.wrapped
-    if inner is None or not inner.with_pictures(1) or (if_named and not says_photos(inner.name)):
+    if inner is None or not inner.with_images(1) or (if_named and not says_images(inner.name)):
         return folder
     return inner if has_split_folders(inner) else _unwrapped(inner)
 
 
-def _objection(folders: list[Folder], classes: dict[str, Sequence[str]]) -> str | None:
-    """What was seen, if these would be the classes of a wrong model."""
-    names = list(classes)
-    if splits := _named_like_splits(names):
+def _objection(names: list[str]) -> str | None:
+    """What their names show, if these would be the classes of a wrong model. A train or a valid one can be a class."""
+    kinds = {name: kind for name in names if (kind := split_within(name))}
+    splits = [name for name in kinds if split_kind(name) and name.lower() not in ("train", "training", "valid")]
+    if any(len({kinds[other] for other in kinds if beside_split(other) == beside_split(name)}) > 1 for name in kinds):
+        splits = list(kinds)
+    if splits := splits or list(filter(_NO_CLASS.fullmatch, names)):
         return f"{some_of(splits)} {'is named like a split' if len(splits) == 1 else 'are named like splits'}"
     if len(names) > 1 and all(map(_PART.fullmatch, names)):
         return f"{some_of(names)} are named like parts of one data set, whose labels were not found"
-    by_name = {unicodedata.normalize("NFC", folder.name): folder for folder in folders}
-    for name in names if len(names) <= 200 else ():
-        inside = {inner.name for inner in by_name[name].folders} if name in by_name else set()
-        if len(names) > 2 and inside >= set(names) - {name}:
-            return f"'{name}' holds the other folders again"
-    return _masks_seen(classes, by_name) if len(names) <= 200 else None
-
-
-def _masks_seen(classes: dict[str, Sequence[str]], folders: dict[str, Folder]) -> str | None:
-    photos = [name for name in folders if name in classes and (says_photos(name) or "images" in name.lower())]
-    has_opposite = sum(bool(MASK_WORD.search(name)) for name in classes) > 1  # as mask has in no_mask
-    for name in (name for name in folders if name in classes and (says_masks(name) or _DERIVED.search(name))):
-        others = [paths[:4] for other, paths in classes.items() if other != name][:4]
-        says_only_that = set(words_of(name)) <= MASK_WORDS | {"ground"} and not has_opposite
-        is_flat = says_masks(name) and others and look_like_masks(classes[name][:4], strictly=not says_only_that)
-        if is_flat and (says_only_that or not all(map(look_like_masks, others))):
-            return f"'{name}' holds masks, whose photos were not found by name"
-        for other in (other for other in photos if other != name):
-            ours, theirs = ({stem_of(path, folders[one].path) for path in classes[one]} for one in (name, other))
-            if 2 * len(match_stems(theirs, ours)) > len(ours):
-                return f"'{name}' has a picture for each photo in '{other}', though not a mask of flat values"
+    derived = [name for name in names if says_masks(name) or DERIVED.search(name)]
+    if len(names) <= FEW_FOLDERS and derived and (images := list(filter(says_images, names))):
+        return f"'{derived[0]}' is named like the masks of '{images[0]}', but holds none that pair up with them"
     return None
 
 
-def _named_like_splits(names: list[str]) -> list[str]:
-    """A train, something valid, and a test beside a control can be classes."""
-    kinds = {name: kind for name in names if (kind := split_within(name))}
-    has_opposite = any(re.fullmatch("labell?ed", name.lower()) for name in names)
-    exact = [name for name in kinds if split_kind(name) or (name.lower().startswith("unlabel") and not has_opposite)]
-    if any(len({kinds[other] for other in kinds if beside_split(other) == beside_split(name)}) > 1 for name in kinds):
-        return list(kinds)
-    has_control = any("control" in words_of(name) for name in names)
-    return [name for name in exact if name.lower() not in ("train", "training", "valid") and not has_control]
+def _masks_seen(classes: dict[str, Sequence[str]]) -> str | None:
+    for name in filter(says_masks, classes):
+        others = [paths for other, paths in classes.items() if other != name][:4]
+        if look_like_masks(classes[name][:4]) and not all(look_like_masks(paths[:4]) for paths in others):
+            return f"'{name}' holds masks, whose photos were not found by name"
+    return None

@@ -1,69 +1,89 @@
-"""WebDataset: tar files in which an example's files share their name up to its first dot."""
+"""WebDataset: tar files in which neighbouring files make an example if they share their name up to its first dot."""
 
-import hashlib
 import json
 import posixpath
 import re
 import tarfile
-from collections.abc import Iterator
+from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any
 
 import numpy as np
 
 from shuffleformer.atomic import write_file
 from shuffleformer.console import Meter
-from shuffleformer.datasets.dataset import Split
-from shuffleformer.datasets.folder import Folder
-from shuffleformer.datasets.images import Images, stamp_of
-from shuffleformer.datasets.layouts.base import CLASSIFYING, SEGMENTING, Hints, ListedSplits
-from shuffleformer.datasets.lookup import PICTURE_SUFFIX
-from shuffleformer.datasets.masks import MaskPictures
-from shuffleformer.datasets.naming import says_masks
-from shuffleformer.datasets.packed import PackedPaths
-from shuffleformer.datasets.pairing import look_like_masks
-from shuffleformer.datasets.shards import ShardImages, find_shards, labelled
-from shuffleformer.datasets.table_labels import LABEL_HEADINGS
-from shuffleformer.datasets.tables import plain_heading
+from shuffleformer.datasets.images import Images, JoinedImages
+from shuffleformer.datasets.layouts.base import NamedSplits
+from shuffleformer.datasets.layouts.shards import Shard, ShardLayout, cached_file
+from shuffleformer.datasets.packed import Packed
+from shuffleformer.datasets.scanning.names import IMAGE_SUFFIX, says_masks
+from shuffleformer.datasets.tables.cells import from_records
 from shuffleformer.datasets.wordnet import imagenet_classes
 from shuffleformer.errors import UserError, some_of
-from shuffleformer.machine import cache_folder
 
-INDEX_VERSION = 1
 KEPT_FROM_BYTES = 10**7  # a smaller shard is listed again as fast
 MAX_LABEL_BYTES = 2**16
 
-# By what follows the first dot: a picture's offset and length, or a small file's value. JSON gives one for each key.
-Example = dict[str, Any]
+# Its key; each image's offset and length; and each small file's value, or those of its keys if it is JSON.
+Example = tuple[str, dict[str, list[int]], dict[str, Any]]
 
 
-class _Members:
-    def __init__(self, path: Path, examples: dict[str, Example], kind: str) -> None:
-        self.path, self._kind, self._keys = str(path), kind, PackedPaths(examples)
-        places = [example["pictures"].get(kind) or _stand_in(example, kind) for example in examples.values()]
-        self._places = np.array(places, np.int64).reshape(-1, 2)
+class WebDataset(ShardLayout):
+    name, title, suffix = "webdataset", "WebDataset shards", ".tar"
+    expected = "Expected DATA/train-*.tar, each with NAME.jpg next to NAME.cls. Any other archive must be unpacked."
 
-    def entry(self, row: int) -> str:
-        return f"{self._keys[row]}.{self._kind}"
+    def _list(self, paths: list[Path]) -> tuple[dict[str, Images], list[dict[str, Any]]]:
+        """The images of each kind, with the images first, and each example's values."""
+        shards: dict[str, list[Shard]] = {}
+        values = []
+        with Meter("listing shards", len(paths)) as meter:
+            for path in paths:
+                listed = _examples(path)
+                bare = (f"{path}, {key}" for key, images, _ in listed if not images)
+                self.ledger.leave("row", "examples without an image", bare, were_examples=True)
+                if not (examples := [example for example in listed if example[1]]):
+                    raise UserError(f"{path} holds no images.\n{self.expected}")
+                for kind in shards or self._kinds(path, list(examples[0][1])):
+                    places = np.array([images.get(kind) or _stand_in(images, kind) for _, images, _ in examples])
+                    keys = Packed(key for key, _, _ in examples)
+                    shards.setdefault(kind, []).append(Shard(self.root, path, kind, path, places, keys))
+                values += [example[2] for example in examples]
+                meter.advance(1, len(examples))
+        return {kind: JoinedImages(of_kind) for kind, of_kind in shards.items()}, values
 
-    def read(self, row: int) -> bytes:
-        offset, length = self._places[row].tolist()
-        with open(self.path, "rb", buffering=0) as file:
-            file.seek(offset)
-            return file.read(length)
+    def _kinds(self, path: Path, kinds: list[str]) -> list[str]:
+        if (given := self.options.file_column) and given not in kinds:
+            raise UserError(f"--file-column is '{given}', but the images in {path} end in {some_of(kinds, 12)}.")
+        return sorted(kinds, key=lambda kind: (kind != given, says_masks(kind), kind.endswith("png")))
+
+    def embedded_images(self) -> Images:
+        return next(iter(self._list(self.parts.get("train") or next(iter(self.parts.values())))[0].values()))
+
+    def read(self, part: str) -> NamedSplits:
+        images, values = self._list(paths := self.parts[part])
+        (image, *others), table = images, from_records(paths[0], values)
+        # timm's shards of ImageNet number the classes in their usual order.
+        names = imagenet_classes() if re.match(r"imagenet[-_]?1k-", paths[0].name) else None
+        for listed in self.class_lists()[:1]:
+            self.ledger.use(listed.path)
+            names = listed.names
+        numbered = [self.options.label_column or "cls", "label", "labels"] if names else []
+        table = replace(table, classes={heading: names or [] for heading in numbered})
+        firsts = {kind: images[kind][0].content() for kind in others}
+        yield from self.examples(part, table, firsts, lambda kind: images[kind or image])
 
 
-def _stand_in(example: Example, kind: str) -> list[int]:
-    """The same picture with another extension, as a PNG among JPEGs; or nothing, which is named as unreadable."""
-    same = [place for other, place in example["pictures"].items() if other.split(".")[:-1] == kind.split(".")[:-1]]
+def _stand_in(images: dict[str, list[int]], kind: str) -> list[int]:
+    """The same image with another extension, as a PNG among JPEGs; or nothing, which is named as unreadable."""
+    same = [place for other, place in images.items() if other.split(".")[:-1] == kind.split(".")[:-1]]
     return same[0] if len(same) == 1 else [0, 0]
 
 
-def _examples(path: Path) -> dict[str, Example]:
+def _examples(path: Path) -> list[Example]:
     """Listing a tar takes a read for each of its files, so the result is kept in the cache folder."""
-    key = hashlib.sha256(ascii((INDEX_VERSION, str(path.resolve()), stamp_of(str(path)))).encode()).hexdigest()
-    kept = cache_folder() / "shards" / f"{key[:32]}.json"
+    kept = cached_file(path, "listing")
     with suppress(OSError, ValueError):
         return json.loads(kept.read_bytes())
     try:
@@ -78,102 +98,32 @@ def _examples(path: Path) -> dict[str, Example]:
     return examples
 
 
-def _list(file: IO[bytes]) -> dict[str, Example]:
-    examples: dict[str, Example] = {}
+def _list(file: IO[bytes]) -> list[Example]:
+    examples: list[Example] = []
+    uses, last = Counter[str](), None
     with tarfile.open(fileobj=file, mode="r:") as archive:
         for member in archive:
             folder, name = posixpath.split(member.name)
             stem, _, kind = name.partition(".")
             if not member.isreg() or member.issparse() or not stem or not kind:
                 continue
-            example = examples.setdefault(posixpath.join(folder, stem), {"pictures": {}, "values": {}})
-            if PICTURE_SUFFIX.search(name):
-                example["pictures"][kind.lower()] = [member.offset_data, member.size]
+            if (key := posixpath.join(folder, stem)) != last:
+                last, kinds = key, set()
+                uses[key] += 1
+                examples.append((key if uses[key] == 1 else f"{key} ({uses[key]})", {}, {}))
+            if (kind := kind.lower()) in kinds:
+                raise tarfile.TarError(f"it has {member.name} twice in one example")
+            kinds.add(kind)
+            if IMAGE_SUFFIX.search(name):
+                examples[-1][1][kind] = [member.offset_data, member.size]
             elif member.size <= MAX_LABEL_BYTES:
                 file.seek(member.offset_data)
-                example["values"] = dict(_values(kind.lower(), file.read(member.size))) | example["values"]
-    return {key: example for key, example in examples.items() if example["pictures"]}
-
-
-def _values(kind: str, content: bytes) -> Iterator[tuple[str, Any]]:
-    with suppress(ValueError):
-        text = content.decode().strip()
-        value = json.loads(text) if kind.endswith("json") else int(text) if re.fullmatch(r"-?\d+", text) else text
-        yield from value.items() if isinstance(value, dict) else [(kind, value)]
-
-
-class WebDataset(ListedSplits):
-    name, title, tasks, takes = "webdataset", "WebDataset shards", CLASSIFYING + SEGMENTING, ("columns",)
-    expected = "Expected DATA/train-*.tar, each with NAME.jpg and NAME.cls. Any other archive must be unpacked."
-
-    @classmethod
-    def claims(cls, folder: Folder, hints: Hints) -> Self | None:
-        if not (parts := find_shards(folder, ".tar")):
-            if packed := find_shards(folder, ".tar.gz", ".tgz", ".zip") if not folder.sample else None:
-                raise UserError(
-                    f"{next(iter(packed.values()))[0]} is compressed, so it cannot be read in place. Unpack it."
-                )
-            return None
-        found = cls(folder, hints)
-        found.parts = parts
-        return found
-
-    def _shards(self, paths: list[Path]) -> Iterator[tuple[Path, dict[str, Example]]]:
-        with Meter("listing shards", len(paths)) as meter:
-            for path in paths:
-                yield path, (examples := _examples(path))
-                meter.advance(1, len(examples))
-
-    def _kinds(self, path: Path, examples: dict[str, Example]) -> tuple[str, str | None]:
-        """Of the photo, and of the mask or label."""
-        if not examples:
-            raise UserError(f"{path} holds no pictures.\n{self.expected}")
-        pictures, values = (list(next(iter(examples.values()))[part]) for part in ("pictures", "values"))
-        for flag, given, known in (
-            ("--file-column", self.hints.file_column, pictures),
-            ("--label-column", self.hints.label_column, pictures + values),
-        ):
-            if given and given not in known:
-                raise UserError(f"{flag} is '{given}', but the examples in {path} have {some_of(known, 12)}.")
-        photo = self.hints.file_column or min(pictures, key=lambda kind: (says_masks(kind), kind.endswith("png")))
-        masks = [
-            kind
-            for kind in pictures
-            if kind != photo
-            and self.hints.task not in CLASSIFYING
-            and (says_masks(kind) or look_like_masks([_Members(path, examples, kind).read(0)]))
-        ]
-        labels = [kind for kind in values if kind.startswith("cls") or plain_heading(kind) in LABEL_HEADINGS]
-        labels.sort(key=lambda kind: (not kind.startswith("cls"), kind != "label"))
-        return photo, self.hints.label_column or next(iter(masks + labels * (self.hints.task != "segment")), None)
-
-    def embedded_photos(self) -> Images:
-        shards, sizes, photo = [], [], None
-        for path, examples in self._shards(self.parts.get("train") or next(iter(self.parts.values()))):
-            photo = photo or self._kinds(path, examples)[0]
-            shards.append(_Members(path, examples, photo))
-            sizes.append(len(examples))
-        return ShardImages(self.root, shards, sizes)
-
-    def read(self, split: str | None) -> Split | None:
-        if not (paths := self.parts.get(self.key(split))):
-            return None
-        photos, masks, sizes, cells, kinds = [], [], [], [], None
-        for path, examples in self._shards(paths):
-            photo, label = kinds = kinds or self._kinds(path, examples)
-            if label is None:
-                raise UserError(
-                    f"The pictures in {path} have no labels. Name them with --label-column.\n{self.expected}"
-                )
-            photos.append(_Members(path, examples, photo))
-            sizes.append(len(examples))
-            if PICTURE_SUFFIX.search(f".{label}"):
-                masks.append(_Members(path, examples, label))
-            else:
-                cells += [example["values"].get(label) for example in examples.values()]
-        images = ShardImages(self.root, photos, sizes)
-        if masks:
-            return Split(images, MaskPictures(ShardImages(self.root, masks, sizes)))
-        # timm's shards of ImageNet number the classes in their usual order.
-        names = imagenet_classes() if re.match(r"imagenet[-_]?1k-", paths[0].name) else None
-        return labelled(images, cells, next((listed.names for listed in self.class_lists()), names))
+                with suppress(ValueError, RecursionError):
+                    text = file.read(member.size).decode().strip()
+                    value = json.loads(text) if kind.endswith("json") else text
+                    examples[-1][2].update((value if isinstance(value, dict) else {kind: value}) | examples[-1][2])
+        # tarfile takes a header that is cut short for the end, which the format marks with a block of zeros.
+        file.seek(archive.offset)
+        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise tarfile.ReadError("unexpected end of data")
+    return examples

@@ -1,77 +1,57 @@
 """Scoring a classifier, and naming images with it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from itertools import chain
-from pathlib import Path
+from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
-from shuffleformer.console import Meter, printable, say
+from shuffleformer.console import Meter, printable
 from shuffleformer.datasets.dataset import Split
 from shuffleformer.datasets.wordnet import describe
-from shuffleformer.engines.base import NoClassMaps, Runner
+from shuffleformer.engines.base import NoClassMaps
 from shuffleformer.errors import UserError, did_you_mean, some_of
 from shuffleformer.images.decoding import ImageSource, UnreadableImage, read_image
 from shuffleformer.images.sources import seen_with
-from shuffleformer.loading.ahead import read_ahead
-from shuffleformer.loading.schedule import in_order
-from shuffleformer.outputs import Outputs
-from shuffleformer.ranks import ALONE, Ranks
-from shuffleformer.spreadsheets import to_csv
 from shuffleformer.store.calibration import Calibration
-from shuffleformer.store.spec import ModelSpec
-from shuffleformer.tasks.classification.confidence import Confidence, calibration_error, log_softmax
+from shuffleformer.tasks.batches import image_batches
+from shuffleformer.tasks.classification.confidence import Confidence, calibration_error, fit_limits
 from shuffleformer.tasks.classification.explaining import find_evidence
 from shuffleformer.tasks.findings import Evaluation, Findings, Metrics, Picture, embed, thumbnail
-from shuffleformer.tasks.inference import Inference, OnUnreadable, Prediction, percent
-from shuffleformer.tasks.pictures import ExplanationFolder
+from shuffleformer.tasks.inference import Draw, Inference, OnUnreadable, Prediction, class_in_words, percent
+from shuffleformer.tasks.operating_points import auroc, folds, precision_against_recall, tuned_folds
+from shuffleformer.tasks.temperature import log_softmax
+from shuffleformer.tasks.thresholds import class_thresholds
 
 TOP = 5
 MISTAKES_SHOWN, MISTAKES_EXPLAINED = 24, 12
+HEADINGS = ("path", "label", "predicted", "score")
+BELOW_THRESHOLD = "below the threshold"
 
 
-def _read(sources: Sequence[ImageSource], spec: ModelSpec, index: int) -> np.ndarray:
-    return spec.preprocessing.resize_and_crop(read_image(seen_with(spec.pixels, sources[index])))
+class _Verdicts(NamedTuple):
+    """With a row for each image."""
+
+    positions: np.ndarray
+    rankings: np.ndarray  # the likeliest classes
+    scores: np.ndarray  # of the first
+    probabilities: np.ndarray  # of the classes that occur, since those of thousands would fill the memory
+    losses: np.ndarray
+    folds: np.ndarray  # -1 unless the calibration was tuned on it
+    is_unsure: np.ndarray
 
 
-def batch_size_for(runner: Runner) -> int:
-    _, height, width = runner.spec.preprocessing.input_size
-    pixels_per_batch = 2**19 if runner.device == "cpu" else 2**22
-    return min(max(pixels_per_batch // (height * width), 1), 256)
-
-
-def image_batches(
-    runner: Runner, sources: Sequence[ImageSource], workers: int, on_unreadable: OnUnreadable, ranks: Ranks = ALONE
-) -> Iterator[tuple[list[int], np.ndarray]]:
-    """This rank's readable images as a classifier sees them: their positions, and a uint8 (B, H, W, 3) batch."""
-    # Ranks share whole batches, so that each image meets the same arithmetic on any number of them.
-    batches = ranks.share(in_order(len(sources), batch_size_for(runner)))
-    for positions, images in read_ahead(partial(_read, sources, runner.spec), batches, workers, on_unreadable):
-        yield positions, np.stack(images)
-
-
-class _Verdict(NamedTuple):
-    position: int
-    ranking: list[int]  # the likeliest classes
-    score: float  # of the first
-    loss: float
-    is_unsure: bool
-
-
-def _rankings(logits: np.ndarray, count: int) -> np.ndarray:
-    return np.argsort(-logits, axis=1, kind="stable")[:, :count]
+_Batch = tuple[_Verdicts, dict[int, tuple[np.ndarray, float]]]  # with the logits and similarity of images tuned on
 
 
 class ClassifierInference(Inference):
     score = "top1"
-
-    def check_views(self) -> None:
-        if self.views.window or self.views.scale:
-            raise UserError("--window and --scale are for segmenters, and this model is a classifier.")
+    noun = "a classifier"
+    options = ("flip", "top", "explain", "threshold")
 
     @cached_property
     def _confidence(self) -> Confidence:
@@ -80,7 +60,7 @@ class ClassifierInference(Inference):
     def _batches(
         self, sources: Sequence[ImageSource], on_unreadable: OnUnreadable
     ) -> Iterator[tuple[list[int], np.ndarray, np.ndarray | None]]:
-        """Positions and logits, and the features where there are training photos to compare them with."""
+        """Positions and logits, and the features where there are training images to compare them with."""
         for positions, images in image_batches(self.runner, sources, self.workers, on_unreadable, self.ranks):
             if self.runner.calibration is None:
                 yield positions, self.runner.logits(images, self.views.flip), None
@@ -89,48 +69,80 @@ class ClassifierInference(Inference):
             mirrored = self.runner.logits(images[:, :, ::-1]) if self.views.flip else logits
             yield positions, (logits + mirrored) / 2, features
 
-    def _judge(self, examples: Split, on_unreadable: OnUnreadable, silent: bool) -> list[_Verdict]:
-        verdicts: list[_Verdict] = []
+    @cached_property
+    def _user_thresholds(self) -> np.ndarray:
+        """NaN for a class that has none."""
+        return class_thresholds(self.views.threshold, self.spec.classes, np.nan)
+
+    def _decide(self, logits: np.ndarray, similarities: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, list]:
+        """The rankings, the probabilities and the reasons to be unsure.
+
+        A class with a threshold comes first if it reaches it, and otherwise only if every class has one.
+        """
+        probabilities, doubts = self._confidence.of(logits, similarities)
+        rankings, thresholds = np.argsort(-logits, axis=1, kind="stable"), self._user_thresholds
+        for row, own in enumerate(() if self.views.threshold is None else probabilities):
+            if (reached := own >= thresholds).any():
+                first = np.where(reached, own / thresholds.clip(1e-30), -1).argmax()
+            else:
+                first = np.where(np.isnan(thresholds), own + 1, own).argmax()
+                doubts[row] = doubts[row] or (None if np.isnan(thresholds[first]) else BELOW_THRESHOLD)
+            rankings[row] = first, *rankings[row][rankings[row] != first]
+        return rankings[:, :count], probabilities, doubts
+
+    def _judge(self, examples: Split, on_unreadable: OnUnreadable, silent: bool) -> list[_Batch]:
+        batches, labels = [], examples.targets.ids
+        fold_of, present = tuned_folds(self.runner.calibration, examples.images), np.unique(labels)
         with Meter("evaluating", -(-len(examples) // self.ranks.size), silent=silent) as meter:
             for positions, logits, features in self._batches(examples.images, on_unreadable):
-                probabilities, doubts = self._confidence.of(logits, features)
-                losses = -log_softmax(logits)[np.arange(len(logits)), examples.targets.ids[positions]]
-                rankings, scores = _rankings(logits, TOP).tolist(), probabilities.max(1)
-                verdicts += map(_Verdict, positions, rankings, scores, losses, map(bool, doubts))
+                rows, similarities = np.arange(len(logits)), self._confidence.similarities(features, len(logits))
+                rankings, probabilities, doubts = self._decide(logits, similarities, TOP)
+                scores, losses = probabilities[rows, rankings[:, 0]], -log_softmax(logits)[rows, labels[positions]]
+                own = np.array(positions), rankings.copy(), scores, probabilities[:, present], losses
+                tuned = {i: (logits[row], similarities[row]) for row, i in enumerate(positions) if fold_of[i] >= 0}
+                batches.append((_Verdicts(*own, fold_of[positions], np.array(list(map(bool, doubts)))), tuned))
                 meter.advance(len(positions), len(positions) * self.ranks.size)
-        return verdicts
+        return batches
 
     def evaluate(self, examples: Split, on_unreadable: OnUnreadable, silent: bool = False) -> Evaluation:
-        parts = self.ranks.on_each(partial(self._judge, examples, on_unreadable, silent))
-        if not any(parts):
+        if not (batches := list(chain(*self.ranks.on_each(partial(self._judge, examples, on_unreadable, silent))))):
             raise UserError(f"None of the images to score in {examples.root} can be read.")
-        positions, rankings, scores, losses, unsure = map(np.array, zip(*sorted(chain(*parts)), strict=True))
-        labels = examples.targets.ids[positions]
-        metrics = classification_metrics(labels, rankings, self.spec.classes) | {"loss": float(losses.mean())}
+        batches.sort(key=lambda batch: batch[0].positions[0])
+        found = _Verdicts(*map(np.concatenate, zip(*(verdicts for verdicts, _ in batches), strict=True)))
+        labels, present = examples.targets.ids[found.positions], np.unique(examples.targets.ids)
+        aurocs = {i: auroc(labels == i, scores) for i, scores in zip(present, found.probabilities.T, strict=True)}
+        metrics = classification_metrics(labels, found.rankings, aurocs, self.spec.classes)
+        metrics["loss"] = float(found.losses.mean())
         if self.runner.calibration:
-            metrics["calibration_error"] = calibration_error(scores, rankings[:, 0] == labels)
-            metrics["unsure"] = percent(unsure.sum(), len(unsure))
-        return Evaluation(metrics, partial(self._findings, examples, positions, rankings[:, 0], scores))
+            metrics |= _calibration_scores(found, labels, {i: own for _, tuned in batches for i, own in tuned.items()})
+        return Evaluation(metrics, partial(self._findings, examples, found), partial(self._rows, examples, found))
 
-    def _findings(self, examples: Split, positions: np.ndarray, guesses: np.ndarray, scores: np.ndarray) -> Findings:
-        names, labels = self.spec.classes, examples.targets.ids[positions]
-        pairs = Counter(zip(labels.tolist(), guesses.tolist(), strict=True))
-        surest_mistakes = [i for i in np.argsort(-scores, kind="stable") if labels[i] != guesses[i]][:MISTAKES_SHOWN]
-        return Findings(
-            confusion=[(names[label], names[guess], count) for (label, guess), count in sorted(pairs.items())],
-            pictures=[
-                Picture(
-                    file=printable(examples.images.name(positions[i])),
-                    jpegs=self._mistake(
-                        examples.images[positions[i]], guesses[i], labels[i], rank < MISTAKES_EXPLAINED
-                    ),
-                    truth=names[labels[i]],
-                    guess=names[guesses[i]],
-                    score=scores[i],
-                )
-                for rank, i in enumerate(surest_mistakes)
-            ],
+    def _rows(self, examples: Split, found: _Verdicts) -> Iterator[list[object]]:
+        yield list(HEADINGS)
+        for position, guess, score in zip(found.positions, found.rankings[:, 0], found.scores.tolist(), strict=True):
+            names = (self.spec.classes[i] for i in (examples.targets.ids[position], guess))
+            yield [str(examples.images[position]), *names, score]
+
+    def _findings(self, examples: Split, verdicts: _Verdicts) -> Findings:
+        positions, guesses, scores = verdicts.positions, verdicts.rankings[:, 0], verdicts.scores
+        names, labels, present = self.spec.classes, examples.targets.ids[positions], np.unique(examples.targets.ids)
+        found = precision_against_recall(
+            [names[i] for i in present], labels[:, None] == present, verdicts.probabilities, verdicts.folds
         )
+        pairs = Counter(zip(labels.tolist(), guesses.tolist(), strict=True))
+        found.confusion = [(names[label], names[guess], count) for (label, guess), count in sorted(pairs.items())]
+        surest_mistakes = [i for i in np.argsort(-scores, kind="stable") if labels[i] != guesses[i]][:MISTAKES_SHOWN]
+        found.pictures = [
+            Picture(
+                file=printable(examples.images.name(positions[i])),
+                jpegs=self._mistake(examples.images[positions[i]], guesses[i], labels[i], rank < MISTAKES_EXPLAINED),
+                truth=names[labels[i]],
+                guess=names[guesses[i]],
+                score=scores[i],
+            )
+            for rank, i in enumerate(surest_mistakes)
+        ]
+        return found
 
     def _mistake(self, source: ImageSource, guess: int, label: int, is_explained: bool) -> list[str]:
         pictures = [small := thumbnail(source, 192)]
@@ -146,8 +158,8 @@ class ClassifierInference(Inference):
         return [{"label": name} | ({"description": words[name]} if name in words else {}) for name in self.spec.classes]
 
     def _predictions(self, logits: np.ndarray, features: np.ndarray | None) -> Iterator[Prediction]:
-        rankings = _rankings(logits, self.views.top or TOP)
-        for ranking, scores, doubt in zip(rankings, *self._confidence.of(logits, features), strict=True):
+        similarities = self._confidence.similarities(features, len(logits))
+        for ranking, scores, doubt in zip(*self._decide(logits, similarities, self.views.top or TOP), strict=True):
             top = [self._names[i] | {"score": float(scores[i])} for i in ranking]
             yield {"top": top, "unsure": doubt is not None} | ({"reason": doubt} if doubt else {})
 
@@ -161,66 +173,87 @@ class ClassifierInference(Inference):
             raise UserError(
                 f"'{label}' is not one of the classes {some_of(classes)}." + did_you_mean(str(label), classes)
             )
-        photo = read_image(seen_with(self.spec.pixels, source))
-        evidence = find_evidence(self.runner, photo, self.views.flip)
+        return self._explain(read_image(seen_with(self.spec.pixels, source)), label)
+
+    def _explain(self, image: Image.Image, label: str | None) -> Prediction:
+        classes = self.spec.classes
+        evidence = find_evidence(self.runner, image, self.views.flip)
         index = int(evidence.logits.argmax()) if label is None else classes.index(label)
         return next(self._predictions(evidence.logits[None], evidence.features[None])) | {
             "label": classes[index],
             "logit": float(evidence.logits[index]),
             "map": evidence.maps[..., index].copy(),
             "box": evidence.box,
-            "overlay": evidence.laid_on(photo, index),
+            "overlay": evidence.laid_on(image, index),
         }
 
-    def save(self, predictions: Iterator[Prediction], paths: Sequence[str], out: Path | None) -> list[Prediction]:
-        outputs = Outputs(out, "predictions.csv") if out else None
-        if self.views.explain:
-            predictions = self._explained(predictions, ExplanationFolder(out or Path("predictions"), paths))
-        results = list(predictions)
-        if outputs and results:
-            say(f"Wrote {outputs.write('predictions.csv', to_csv(self._table(results)))}")
-        return results
+    @cached_property
+    def _table_keys(self) -> list[tuple[int, str]]:
+        """Each column's rank and key in `top`. The verdict `unsure` stands after those of the first rank."""
+        described = [(0, "description")] * any("description" in name for name in self._names)
+        ranks = range(1, min(self.views.top or 1, len(self._names)))
+        return [(0, "label"), (0, "score"), *described, (0, "unsure"), *product(ranks, ("label", "score"))]
 
-    def _table(self, predictions: list[Prediction]) -> Iterator[list[object]]:
-        return _table(predictions, self.views.top or 1)
+    def columns(self) -> list[str]:
+        return [f"{key}_{rank + 1}" if rank else key for rank, key in self._table_keys]
 
-    def _explained(self, predictions: Iterator[Prediction], folder: ExplanationFolder) -> Iterator[Prediction]:
-        file = None
-        for prediction in predictions:
-            path, label = prediction["path"], prediction["top"][0]["label"]
-            file = folder.write(path, self.explain(path, label)["overlay"])
-            yield prediction | {"explanation": str(file)}
-        if file:
-            say(f"Wrote {folder.path}")
+    def row(self, prediction: Prediction) -> list[object]:
+        return [(prediction | prediction["top"][rank]).get(key, "") for rank, key in self._table_keys]
+
+    def pictures(self) -> dict[str, Draw]:
+        return {"explanation": self._explanation} if self.views.explain else {}
+
+    def _explanation(self, image: Image.Image, prediction: Prediction) -> Image.Image:
+        return self._explain(image, prediction["top"][0]["label"])["overlay"]
 
 
-def classification_metrics(labels: np.ndarray, rankings: np.ndarray, classes: list[str]) -> Metrics:
+def in_words(prediction: Prediction, top: int) -> str | None:
+    guesses = (
+        f"{class_in_words(g['label'], g.get('description'))}  {g['score']:.1%}" for g in prediction.get("top", [])[:top]
+    )
+    return ", ".join(guesses) + doubt_in_words(prediction)
+
+
+def doubt_in_words(prediction: Prediction) -> str:
+    return f"  unsure: {prediction['reason']}" if prediction.get("unsure") else ""
+
+
+def _calibration_scores(found: _Verdicts, labels: np.ndarray, tuned: dict[int, tuple[np.ndarray, float]]) -> Metrics:
+    """An image that the calibration was fitted to is judged by one that is fitted again without it."""
+    scores, is_unsure = found.scores.copy(), found.is_unsure.copy()
+    rows = np.searchsorted(found.positions, list(tuned))
+    logits, similarities = (np.array([own[part] for own in tuned.values()]) for part in (0, 1))
+    for fitted, scored in folds(found.folds[rows]):
+        confidence = Confidence(fit_limits(logits[fitted], similarities[fitted], labels[rows[fitted]]))
+        probabilities, doubts = confidence.of(logits[scored], similarities[scored])
+        scores[rows[scored]] = probabilities[np.arange(len(scored)), found.rankings[rows[scored], 0]]
+        is_unsure[rows[scored]] = list(map(bool, doubts))
+    error = calibration_error(scores, found.rankings[:, 0] == labels)
+    return {"calibration_error": error, "unsure": percent(is_unsure.sum(), len(is_unsure))}
+
+
+def classification_metrics(
+    labels: np.ndarray, rankings: np.ndarray, aurocs: Mapping[int, float | None], classes: list[str]
+) -> Metrics:
     """`rankings` is (N, k), best guess first. Classes that were neither present nor guessed are left out."""
     hits = rankings == labels[:, None]
     present, guessed, right = (
         np.bincount(x, minlength=len(classes)) for x in (labels, rankings[:, 0], labels[hits[:, 0]])
     )
+    recalls = right[present > 0] / present[present > 0]
     metrics: Metrics = {"samples": len(labels), "top1": percent(right.sum(), len(labels))}
     if len(classes) > TOP:
         metrics["top5"] = percent(hits.sum(), len(labels))
+    metrics["balanced_accuracy"] = percent(recalls.sum(), len(recalls))
+    metrics["largest_class"] = {"top1": percent(present.max(), len(labels)), "balanced_accuracy": 100 / len(recalls)}
     metrics["per_class"] = {
         classes[i]: {
             "precision": percent(right[i], guessed[i]),
             "recall": percent(right[i], present[i]),
             "f1": percent(2 * right[i], present[i] + guessed[i]),
+            "auroc": aurocs.get(int(i)),
             "samples": int(present[i]),
         }
         for i in np.flatnonzero(present + guessed)
     }
     return metrics
-
-
-def _table(predictions: list[Prediction], ranks: int) -> Iterator[list[object]]:
-    described = any("description" in prediction["top"][0] for prediction in predictions)
-    others = range(1, min(ranks, len(predictions[0]["top"])))
-    further = [f"{column}_{rank + 1}" for rank in others for column in ("label", "score")]
-    yield ["path", "label", "score", *["description"] * described, "unsure", *further]
-    for prediction in predictions:
-        best = (top := prediction["top"])[0]
-        row = [prediction["path"], best["label"], best["score"], *[best.get("description", "")] * described]
-        yield [*row, prediction["unsure"], *(top[rank][column] for rank in others for column in ("label", "score"))]

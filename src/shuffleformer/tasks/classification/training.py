@@ -7,27 +7,36 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from PIL import Image
+from torch import Tensor, nn
 
 from shuffleformer.config.settings import TrainConfig
 from shuffleformer.datasets.dataset import Dataset
 from shuffleformer.datasets.targets import UNLABELLED
 from shuffleformer.hardware import send
-from shuffleformer.loading.augment.photos import BatchAugmentation, ImageAugmentation
 from shuffleformer.loading.tensors import normalize
 from shuffleformer.store.spec import ModelSpec
+from shuffleformer.store.trained import Trained
 from shuffleformer.tasks.base import Training
+from shuffleformer.tasks.classification.augment import BatchAugmentation, ImageAugmentation
+from shuffleformer.tasks.classification.settings import ClassifierSettings
+from shuffleformer.tasks.findings import Picture, embed
+from shuffleformer.tasks.heads import keep_known_rows, output_layers
+from shuffleformer.tasks.linear_head import EXAMPLES_SHOWN
 
 
 class ClassifierTraining(Training):
-    def __init__(self, config: TrainConfig, data: Dataset, spec: ModelSpec) -> None:
+    examples_shown = EXAMPLES_SHOWN
+    config: ClassifierSettings
+
+    def __init__(self, config: ClassifierSettings, data: Dataset, spec: ModelSpec) -> None:
         self._augment = ImageAugmentation(config, spec.preprocessing.mean)
         self._augment_batch = BatchAugmentation(config, len(data.classes))
         super().__init__(config, data, spec)
 
     @cached_property
     def read_size(self) -> tuple[int, ...]:
-        """A teacher that takes larger images gets the photo's own detail, and the student that crop reduced."""
+        """A teacher that takes larger images gets the image's own detail, and the student that crop reduced."""
         own, teachers = self.config.image_size, self.config.teacher_size or self.config.image_size
         factor = max(min(teachers[0] / own[0], teachers[1] / own[1]), 1)
         return tuple(round(side * factor) for side in own)
@@ -36,17 +45,19 @@ class ClassifierTraining(Training):
         return partial(self._augment.spare_detail, size=self.read_size)
 
     @staticmethod
-    def spec_fields(config: TrainConfig, data: Dataset) -> dict[str, Any]:
-        view = (
-            {"crop_mode": "center", "crop_pct": config.eval_crop}
-            if config.crop
-            else {"crop_mode": "squash", "crop_pct": 1}
+    def adapt(start: Trained, spec: ModelSpec, config: TrainConfig) -> nn.Module:
+        network: Any = spec.build(
+            **start.as_pretrained(), num_classes=len(start.spec.classes), drop_path_rate=config.drop_path
         )
-        return {"preprocessing": view | {"interpolation": "bicubic"}}
+        if start.spec.classes != spec.classes:
+            old = output_layers(network)
+            network.reset_classifier(len(spec.classes))
+            keep_known_rows(output_layers(network), old, spec, start.spec, config.fit_head)
+        return network
 
     def read(self, index: int) -> tuple[np.ndarray, int]:
         label = int(self.data.train.targets.ids[index]) if index < len(self.data.train) else UNLABELLED
-        return self._augment(self.photos[index], self.read_size), label
+        return self._augment(self.images[index], self.read_size), label
 
     def blank_batch(self) -> tuple[Tensor, Tensor]:
         return torch.zeros(2, *self.read_size, 3, dtype=torch.uint8), torch.full((2,), UNLABELLED)
@@ -61,3 +72,6 @@ class ClassifierTraining(Training):
             weights = send(self.class_weights, targets.device)
             losses = losses * (targets @ weights) / targets.sum(1).clamp(min=1e-6)
         return losses.mean()
+
+    def draw(self, file: str, image: Image.Image, target: Any) -> Picture:
+        return Picture(file=file, jpegs=[embed(image)], truth=self.data.classes[target])

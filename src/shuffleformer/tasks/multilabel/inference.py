@@ -5,16 +5,26 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from shuffleformer.console import Meter, printable, say
+from shuffleformer.console import Meter, printable
 from shuffleformer.datasets.dataset import Split
 from shuffleformer.errors import UserError
 from shuffleformer.images.decoding import ImageSource
-from shuffleformer.tasks.classification.inference import MISTAKES_SHOWN, TOP, ClassifierInference, image_batches
+from shuffleformer.tasks.batches import image_batches
+from shuffleformer.tasks.classification.inference import (
+    HEADINGS,
+    MISTAKES_SHOWN,
+    TOP,
+    ClassifierInference,
+    doubt_in_words,
+)
 from shuffleformer.tasks.findings import Evaluation, Findings, Picture, embed, thumbnail
 from shuffleformer.tasks.inference import OnUnreadable, Prediction
-from shuffleformer.tasks.multilabel.scores import THRESHOLD, multilabel_metrics, sigmoid
+from shuffleformer.tasks.multilabel.scores import THRESHOLD, best_thresholds, multilabel_metrics, sigmoid
+from shuffleformer.tasks.operating_points import folds, precision_against_recall, tuned_folds
+from shuffleformer.tasks.thresholds import class_thresholds
 
 MARGIN = 0.1  # an answer is unsure if a probability differs from its threshold by less than this share
+UNKNOWN_TUNING = "If these are the images that the thresholds were chosen on, F1 is too high; mAP is not."
 
 
 class MultiLabelInference(ClassifierInference):
@@ -25,7 +35,7 @@ class MultiLabelInference(ClassifierInference):
         stored, count = self.runner.calibration and self.runner.calibration.thresholds, len(self.spec.classes)
         if stored and len(stored) != count:
             raise UserError(f"The model has {count} classes, but {len(stored)} thresholds. It is damaged.")
-        return np.array(stored or [THRESHOLD] * count)
+        return class_thresholds(self.views.threshold, self.spec.classes, np.array(stored or [THRESHOLD] * count))
 
     def _batches(
         self, sources: Sequence[ImageSource], on_unreadable: OnUnreadable
@@ -51,34 +61,52 @@ class MultiLabelInference(ClassifierInference):
 
     def evaluate(self, examples: Split, on_unreadable: OnUnreadable, silent: bool = False) -> Evaluation:
         positions, logits = self.logits_of(examples, on_unreadable, silent)
-        truths = examples.targets.matrix(positions)
-        metrics = multilabel_metrics(truths, logits, self._thresholds, self.spec.classes)
-        if (self._thresholds != THRESHOLD).any() and not silent:
-            say("The thresholds were chosen on the run's validation images. On those, F1 is too high; mAP is not.")
-        return Evaluation(metrics, partial(self._worst, examples, positions, truths, sigmoid(logits)))
+        truths, scores = examples.targets.matrix(positions), sigmoid(logits)
+        guesses = scores >= self._thresholds
+        fold_of = tuned_folds(self.runner.calibration, examples.images)[positions]
+        for tuned, scored in folds(fold_of):
+            stored = np.array(best_thresholds(truths[tuned], logits[tuned]))
+            guesses[scored] = scores[scored] >= class_thresholds(self.views.threshold, self.spec.classes, stored)
+        metrics = multilabel_metrics(truths, logits, guesses, self._thresholds, self.spec.classes)
+        if (calibration := self.runner.calibration) and calibration.thresholds and not calibration.tuned_on:
+            metrics["caveats"] = [UNKNOWN_TUNING]
+        found = examples, positions, truths, scores
+        return Evaluation(metrics, partial(self._worst, *found, fold_of), partial(self._rows_of, *found))
 
-    def _worst(self, examples: Split, positions: np.ndarray, truths: np.ndarray, scores: np.ndarray) -> Findings:
+    def _rows_of(
+        self, examples: Split, positions: np.ndarray, truths: np.ndarray, scores: np.ndarray
+    ) -> Iterator[list[object]]:
+        """The score is that of the likeliest class."""
+        names = np.array(self.spec.classes)
+        yield list(HEADINGS)
+        for position, truth, own in zip(positions, truths, scores, strict=True):
+            labels = ("|".join(names[chosen]) for chosen in (truth, own >= self._thresholds))
+            yield [str(examples.images[position]), *labels, float(own.max())]
+
+    def _worst(
+        self, examples: Split, positions: np.ndarray, truths: np.ndarray, scores: np.ndarray, fold_of: np.ndarray
+    ) -> Findings:
         guesses, names = scores >= self._thresholds, np.array(self.spec.classes)
         errors = (np.abs(scores - truths) * (guesses != truths)).max(1)
-        return Findings(
-            pictures=[
-                Picture(
-                    file=printable(examples.images.name(positions[i])),
-                    jpegs=[embed(thumbnail(examples.images[positions[i]], 192))],
-                    truth=", ".join(names[truths[i]]),
-                    guess=", ".join(names[guesses[i]]),
-                    score=errors[i],
-                )
-                for i in np.argsort(-errors, kind="stable")[:MISTAKES_SHOWN]
-                if errors[i]
-            ]
-        )
+        found = precision_against_recall(self.spec.classes, truths, scores, fold_of)
+        found.pictures = [
+            Picture(
+                file=printable(examples.images.name(positions[i])),
+                jpegs=[embed(thumbnail(examples.images[positions[i]], 192))],
+                truth=", ".join(names[truths[i]]),
+                guess=", ".join(names[guesses[i]]),
+                score=errors[i],
+            )
+            for i in np.argsort(-errors, kind="stable")[:MISTAKES_SHOWN]
+            if errors[i]
+        ]
+        return found
 
     def _predictions(self, logits: np.ndarray, features: np.ndarray | None) -> Iterator[Prediction]:
         for scores in sigmoid(logits):
             ranking = np.argsort(-scores, kind="stable")
             chosen = ranking[scores[ranking] >= self._thresholds[ranking]]
-            near = np.flatnonzero(np.abs(scores / self._thresholds - 1) < MARGIN)
+            near = np.flatnonzero(np.abs(scores - self._thresholds) < MARGIN * self._thresholds)
             shown = ranking[: self.views.top or max(TOP, len(chosen))]
             yield {
                 "labels": [self.spec.classes[i] for i in chosen],
@@ -86,7 +114,17 @@ class MultiLabelInference(ClassifierInference):
                 "unsure": bool(len(near)),
             } | ({"reason": f"{self.spec.classes[near[0]]} is near its threshold"} if len(near) else {})
 
-    def _table(self, predictions: list[Prediction]) -> Iterator[list[object]]:
-        """`train --labels` reads it."""
-        yield ["path", "labels", "unsure"]
-        yield from ([row["path"], "|".join(row["labels"]), row["unsure"]] for row in predictions)
+    def columns(self) -> list[str]:
+        """`train --labels` reads them."""
+        return ["labels", "unsure"]
+
+    def row(self, prediction: Prediction) -> list[object]:
+        return ["|".join(prediction["labels"]), prediction["unsure"]]
+
+
+def in_words(prediction: Prediction, _top: int) -> str | None:
+    if "labels" not in prediction:
+        return None
+    scores = {guess["label"]: f"  {guess['score']:.1%}" for guess in prediction["top"]}
+    labels = ", ".join(label + scores.get(label, "") for label in prediction["labels"])
+    return (labels or "no label") + doubt_in_words(prediction)

@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from shuffleformer.config.recipes import Recipe, Situation
-from shuffleformer.config.settings import TrainConfig
 from shuffleformer.tasks.classification import recipes
+from shuffleformer.tasks.classification.settings import ClassifierSettings
+from shuffleformer.tasks.recipes import Recipe, RecipeInput
 
 
-def _for_several_labels(recipe: Recipe, config: TrainConfig, situation: Situation) -> TrainConfig:
-    return recipe(config.with_defaults(crop_area=0.7, eval_crop=1, smoothing=0, calibrate=True), situation)
+def _for_several_labels(recipe: Recipe, config: ClassifierSettings, facts: RecipeInput) -> ClassifierSettings:
+    return recipe(config.with_defaults(crop_area=0.7, eval_crop=1, smoothing=0), facts)
 
 
 RECIPES: dict[str, Recipe] = {name: partial(_for_several_labels, recipe) for name, recipe in recipes.RECIPES.items()}

@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor
 
 from shuffleformer.hardware import send
-from shuffleformer.loading.augment.photos import BatchAugmentation
 from shuffleformer.loading.tensors import normalize
+from shuffleformer.tasks.classification.augment import BatchAugmentation
 from shuffleformer.tasks.classification.training import ClassifierTraining
+from shuffleformer.tasks.findings import Picture, embed
 
 
 class MultiLabelTraining(ClassifierTraining):
@@ -20,7 +22,7 @@ class MultiLabelTraining(ClassifierTraining):
         target = np.zeros(len(self.data.classes) + 1, np.float32)
         if index < len(self.data.train):
             target[self.data.train.targets[index]] = target[-1] = 1
-        return self._augment(self.photos[index], self.read_size), target
+        return self._augment(self.images[index], self.read_size), target
 
     def blank_batch(self) -> tuple[Tensor, Tensor]:
         return super().blank_batch()[0], torch.zeros(2, len(self.data.classes) + 1)
@@ -39,3 +41,10 @@ class MultiLabelTraining(ClassifierTraining):
         weights = None if self.class_weights is None else send(self.class_weights, targets.device)
         losses = F.binary_cross_entropy_with_logits(logits.float(), wanted, reduction="none", pos_weight=weights)
         return (losses * labelled).sum(1).mean()
+
+    def log_probabilities(self, logits: Tensor) -> Tensor:
+        return F.logsigmoid(torch.cat([logits, -logits], 1))  # each class is a choice of its own
+
+    def draw(self, file: str, image: Image.Image, target: Any) -> Picture:
+        names = (self.data.classes[i] for i in np.flatnonzero(target[:-1]))
+        return Picture(file=file, jpegs=[embed(image)], truth=", ".join(names))

@@ -1,31 +1,38 @@
 """Scoring a segmenter, and making masks with it. Both see an image through the same steps."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain
 from math import isqrt
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from shuffleformer.console import Meter, printable, say
-from shuffleformer.datasets.class_names import Color
+from shuffleformer.console import Meter, printable
 from shuffleformer.datasets.dataset import Split
+from shuffleformer.datasets.tables.class_lists import Color
 from shuffleformer.errors import UserError
 from shuffleformer.images.decoding import MAX_PIXELS, ImageSource, UnreadableImage, read_image
-from shuffleformer.images.fitting import fit_scale
+from shuffleformer.images.fitting import fit_scale, read_for
 from shuffleformer.images.sources import name_of, seen_with
 from shuffleformer.loading.ahead import read_ahead
 from shuffleformer.loading.schedule import in_order
 from shuffleformer.store.spec import ModelSpec
 from shuffleformer.tasks.findings import Evaluation, Findings, Metrics, Picture, embed, thumbnail
-from shuffleformer.tasks.inference import Inference, OnUnreadable, Prediction, percent
+from shuffleformer.tasks.inference import Draw, Inference, OnUnreadable, Prediction, percent
 from shuffleformer.tasks.intervals import resampled_intervals
-from shuffleformer.tasks.pictures import MaskFolder
 from shuffleformer.tasks.segmentation.comparison import SHOWN_SIDE, Comparison, summed_loss
-from shuffleformer.tasks.segmentation.overlay import areas_of, distinct_colors, draw_overlay, tint
-from shuffleformer.tasks.segmentation.windows import parts, segment
+from shuffleformer.tasks.segmentation.objects import areas_of, background_of, find_objects
+from shuffleformer.tasks.segmentation.overlay import (
+    class_colors,
+    draw_overlay,
+    tint,
+    tinted_classes,
+    with_palette,
+)
+from shuffleformer.tasks.segmentation.windows import parts
+from shuffleformer.tasks.thresholds import class_thresholds
 
 # The most that goes through the network at once, unless --window says otherwise. ADE20K's 2048×512 just fits.
 WINDOW_PIXELS, WINDOW_LOGITS = 2**20, 2**28
@@ -49,11 +56,12 @@ def network_size(
 def _read(
     sources: Sequence[ImageSource], spec: ModelSpec, scale: float | None, one_size: bool, index: int
 ) -> tuple[np.ndarray, tuple[int, int]]:
-    image = read_image(seen_with(spec.pixels, sources[index]))
-    width, height = network_size(spec, image.size, scale, one_size)
+    resized = partial(network_size, spec, scale=scale, one_size=one_size)
+    image, size = read_for(seen_with(spec.pixels, sources[index]), resized)
+    width, height = resized(size)
     if width * height > 2 * MAX_PIXELS:
         raise UnreadableImage(f"{name_of(sources[index])}: at this scale it would be {width}×{height}; lower --scale")
-    return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)), (image.height, image.width)
+    return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)), size[::-1]
 
 
 def _worst(comparisons: Iterable[Comparison]) -> list[Comparison]:
@@ -62,14 +70,20 @@ def _worst(comparisons: Iterable[Comparison]) -> list[Comparison]:
 
 class SegmenterInference(Inference):
     score = "miou"
+    noun = "a segmenter"
+    options = ("flip", "window", "scale", "threshold", "min_area")
 
     @property
     def _one_size(self) -> bool:
         return not self.runner.takes_any_size
 
+    @cached_property
+    def _background(self) -> int | None:
+        return background_of(self.spec)
+
     def check_views(self) -> None:
-        if self.views.top or self.views.explain:
-            raise UserError("--top and --explain are for classifiers, and this model is a segmenter.")
+        super().check_views()
+        self._thresholds = class_thresholds(self.views.threshold, self.spec.classes, 0)
         if self.views.window and self._one_size:
             raise UserError(f"{self.spec.architecture} always uses windows of its training size. Leave --window out.")
 
@@ -85,20 +99,26 @@ class SegmenterInference(Inference):
         self, sources: Sequence[ImageSource], on_unreadable: OnUnreadable
     ) -> Iterator[tuple[int, np.ndarray, tuple[int, int]]]:
         read = partial(_read, sources, self.spec, self.views.scale, self._one_size)
-        # Few workers: the network is the slow part, and each holds whole photos.
+        # Few workers: the network is the slow part, and each holds whole images.
         workers = min(self.workers, len(sources) // 8, 4)
         for (position,), ((image, size),) in read_ahead(read, in_order(len(sources), 1), workers, on_unreadable):
             yield position, image, size
 
     def predict(self, sources: Sequence[ImageSource], on_unreadable: OnUnreadable) -> Iterator[tuple[int, Prediction]]:
-        labels_of, classes = partial(self.runner.labels, flip=self.views.flip), self.spec.classes
+        classes = self.spec.classes
         for position, image, size in self._images(sources, on_unreadable):
-            mask = segment(labels_of, image, self._window(image), size)
+            mask, scores = np.empty(size, np.uint8 if len(classes) <= 256 else np.uint16), np.empty(size, np.uint8)
+            for place, view in parts(image, self._window(image), size):
+                mask[place], scores[place] = self.runner.labels_and_scores(*view, self.views.flip)
             areas = {
                 classes[i]: {"pixels": pixels, "percent": percent(pixels, mask.size)}
                 for i, pixels in areas_of(mask, len(classes)).items()
             }
-            yield position, {"mask": mask.astype(np.uint8 if len(classes) <= 256 else np.uint16), "areas": areas}
+            objects = find_objects(mask, scores, classes, self._background, self._thresholds, self.views.min_area or 0)
+            yield position, {"mask": mask, "areas": areas, "objects": objects}
+
+    def object_classes(self) -> list[str]:
+        return [name for index, name in enumerate(self.spec.classes) if index != self._background]
 
     def compare(self, examples: Split, positions: Sequence[int], on_unreadable: OnUnreadable) -> Iterator[Comparison]:
         for i, image, size in self._images([examples.images[position] for position in positions], on_unreadable):
@@ -125,6 +145,8 @@ class SegmenterInference(Inference):
         return every, worst
 
     def evaluate(self, examples: Split, on_unreadable: OnUnreadable, silent: bool = False) -> Evaluation:
+        if self.views.threshold is not None:
+            raise UserError("A segmenter is scored on pixels, which --threshold does not change. Leave it out.")
         shares, worst = zip(*self.ranks.on_each(partial(self._count, examples, on_unreadable, silent)), strict=True)
         compared = sorted(chain(*shares), key=lambda one: one.position)
         counts = np.array([one.pixels for one in compared])
@@ -143,12 +165,18 @@ class SegmenterInference(Inference):
 
     def picture(self, examples: Split, comparison: Comparison) -> Picture:
         """The legend stays text, for a browser to draw in any script."""
-        photo, classes = thumbnail(examples.images[comparison.position], SHOWN_SIDE), self.spec.classes
-        fitted = (Image.fromarray(mask).resize(photo.size, Image.Resampling.NEAREST) for mask in comparison.masks)
-        shown = areas_of(np.concatenate(comparison.masks), len(classes))
+        source, classes = examples.images[comparison.position], self.spec.classes
+        image = thumbnail(source, SHOWN_SIDE)
+        if comparison.detail:
+            (left, top), (height, width) = comparison.detail, comparison.masks[0].shape
+            with suppress(UnreadableImage):  # gone since it was scored
+                image = read_image(source).crop((left, top, left + width, top + height))
+        fitted = (Image.fromarray(mask).resize(image.size, Image.Resampling.NEAREST) for mask in comparison.masks)
+        shown = tinted_classes(np.concatenate(comparison.masks), len(classes), self._background)
+        tinted = (tint(image, np.asarray(mask), self._colors, self._background) for mask in fitted)
         return Picture(
             file=printable(examples.images.name(comparison.position)),
-            jpegs=[embed(tint(photo, np.asarray(mask), self._colors)) for mask in fitted],
+            jpegs=list(map(embed, (image, *tinted))),
             truth=classes[comparison.mistakes[0]],
             guess=classes[comparison.mistakes[1]],
             score=comparison.wrong,
@@ -180,19 +208,11 @@ class SegmenterInference(Inference):
 
     @cached_property
     def _colors(self) -> list[Color]:
-        count, rules = len(self.spec.classes), self.spec.masks
-        return ((rules.colors or [])[rules.label_shift :] + distinct_colors(count))[:count]
+        return class_colors(self.spec)
 
-    def save(self, predictions: Iterator[Prediction], paths: Sequence[str], out: Path | None) -> list[Prediction]:
-        out = out or Path("predictions")
-        folder = MaskFolder(out, paths)
-        results = []
-        for prediction in predictions:
-            path, mask = prediction["path"], prediction["mask"]
-            photo = read_image(seen_with(self.spec.pixels, path))
-            overlay = draw_overlay(photo, mask, self.spec.classes, self._colors)
-            mask_file, overlay_file = folder.write(path, mask, overlay)
-            results.append(prediction | {"mask": str(mask_file), "overlay": str(overlay_file)})
-        if results:
-            say(f"Wrote {out / 'masks'} and {out / 'overlays'}")
-        return results
+    def pictures(self) -> dict[str, Draw]:
+        classes, colors = self.spec.classes, self._colors
+        return {
+            "mask": lambda _, found: with_palette(found["mask"], colors),
+            "overlay": lambda image, found: draw_overlay(image, found["mask"], classes, colors, self._background),
+        }

@@ -1,61 +1,69 @@
-"""A photo with its mask in colour and a legend, at the photo's size."""
-
-import colorsys
+"""Pictures of a mask: over its image with a legend below, and alone."""
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from shuffleformer.datasets.class_names import Color
-from shuffleformer.images.lettering import Label
+from shuffleformer.datasets.tables.class_lists import Color
+from shuffleformer.store.spec import ModelSpec
+from shuffleformer.tasks.pictures import distinct_colors, font
+from shuffleformer.tasks.segmentation.objects import areas_of, background_of
 
-OPACITY = 0.55
-
-
-def distinct_colors(count: int) -> list[Color]:
-    """Hues a golden angle apart, in three shades, so that neighbouring indices never look alike."""
-    shades = ((0.85, 1.0), (0.95, 0.65), (0.45, 0.95))
-    hues = ((0.58 + 0.381966 * i) % 1 for i in range(count))
-    colors = (colorsys.hsv_to_rgb(hue, *shades[i // 5 % 3]) for i, hue in enumerate(hues))
-    return [(round(255 * red), round(255 * green), round(255 * blue)) for red, green, blue in colors]
+OPACITY = 0.5
+LEGEND_ROWS = 4  # at most
 
 
-def tint(photo: Image.Image, mask: np.ndarray, colors: list[Color]) -> Image.Image:
-    """Ignored pixels, which are -1, come out dark."""
-    return Image.blend(photo, Image.fromarray(np.array([*colors, (0, 0, 0)], np.uint8)[mask]), OPACITY)
+def class_colors(spec: ModelSpec) -> list[Color]:
+    """Those of the masks that it learned from, if they had any. Or else the background is black."""
+    count, rules, background = len(spec.classes), spec.masks, background_of(spec)
+    ours = [(0, 0, 0) if index == background else color for index, color in enumerate(distinct_colors(count))]
+    return ((rules.colors or [])[rules.label_shift :] + ours)[:count]
 
 
-def areas_of(mask: np.ndarray, classes: int) -> dict[int, int]:
-    """The pixels of each class that has any, from the largest down."""
-    strips = np.array_split(mask, max(mask.size // 2**20, 1))
-    areas = np.sum([np.bincount(strip[strip >= 0], minlength=classes) for strip in strips], axis=0)
-    return {int(i): int(areas[i]) for i in np.argsort(-areas, kind="stable") if areas[i]}
+def tint(image: Image.Image, mask: np.ndarray, colors: list[Color], background: int | None) -> Image.Image:
+    """The background stays as it is. Ignored pixels, which are -1, come out dark."""
+    layers = [(*color, 0 if i == background else round(255 * OPACITY)) for i, color in enumerate([*colors, (0, 0, 0)])]
+    layer, tinted = Image.fromarray(np.array(layers, np.uint8)[mask]), image.copy()
+    tinted.paste(layer, mask=layer)
+    return tinted
 
 
-def draw_overlay(photo: Image.Image, mask: np.ndarray, classes: list[str], colors: list[Color]) -> Image.Image:
-    overlay = tint(photo, mask, colors)
-    _draw_legend(overlay, [(i, _short(classes[i], i), colors[i]) for i in areas_of(mask, len(classes))])
+def with_palette(mask: np.ndarray, colors: list[Color]) -> Image.Image:
+    """It shows the colours and stores the indices. PNG has no palette for more than 256 classes."""
+    picture = Image.fromarray(mask)
+    if mask.dtype == np.uint8:  # in full, or Pillow would store fewer bits a pixel, which some readers misread
+        picture.putpalette(np.array(colors + distinct_colors(256)[len(colors) :], np.uint8).tobytes())
+    return picture
+
+
+def tinted_classes(mask: np.ndarray, classes: int, background: int | None) -> list[int]:
+    return [index for index in areas_of(mask, classes) if index != background]
+
+
+def draw_overlay(
+    image: Image.Image, mask: np.ndarray, classes: list[str], colors: list[Color], background: int | None
+) -> Image.Image:
+    """The legend is a strip below the image. Its height does not depend on the mask, so a video's frames agree."""
+    size = max(min(image.size) // 36, 11)
+    line, margin = round(size * 1.5), size // 2
+    texts = {i: _entry(i, name) for i, name in enumerate(classes) if i != background}
+    cell = line + max(map(font(size).getlength, texts.values()), default=0) + size
+    columns = max(int((image.width - margin) // cell), 1)
+    rows = min(-(-len(texts) // columns), LEGEND_ROWS)
+    overlay = Image.new("RGB", (image.width, image.height + margin + rows * line), (24, 24, 24))
+    overlay.paste(tint(image, mask, colors, background))
+
+    shown = tinted_classes(mask, len(classes), background)
+    entries: list[tuple[str, Color | None]] = [(texts[i], colors[i]) for i in shown]
+    if len(entries) > (room := rows * columns):
+        entries[room - 1 :] = [(f"+{len(entries) - room + 1} more", None)]
+    draw = ImageDraw.Draw(overlay)
+    for place, (text, color) in enumerate(entries):
+        left, top = margin + cell * (place % columns), image.height + margin + line * (place // columns)
+        if color:
+            draw.rectangle((left, top, left + size, top + size), color)
+        draw.text((left + line, top + 0.86 * size), text, "white", font(size), anchor="ls")
     return overlay
 
 
-def _short(name: str, index: int) -> str:
-    return "" if name == str(index) else " ".join(name.split(",")[0].split())[:24]
-
-
-def _draw_legend(overlay: Image.Image, entries: list[tuple[int, str, Color]]) -> None:
-    size = max(min(overlay.size) // 40, 10)
-    line, margin = round(size * 1.3), size // 3
-    fitting = max((overlay.height - 2 * margin) // line, 2)
-    shown = entries if len(entries) <= fitting else entries[: fitting - 1]
-    texts = [(f"{index} ", name) for index, name, _ in shown]
-    texts += [(f"+{len(entries) - len(shown)} ", "more")] * (shown != entries)
-    # The number is a label of its own, since the font of a name may have no digits.
-    rows = [(Label(number, size), Label(name, size)) for number, name in texts]
-    draw = ImageDraw.Draw(overlay, "RGBA")
-    width = 3 * margin + size + max(number.width + name.width for number, name in rows)
-    draw.rectangle((0, 0, width, 2 * margin + line * len(rows)), (0, 0, 0, 170))
-    for row, (number, name) in enumerate(rows):
-        middle, left = margin + line * (row + 0.5), 2 * margin + size
-        if row < len(shown):
-            draw.rectangle((margin, middle - size / 2, margin + size, middle + size / 2), shown[row][2])
-        number.draw(draw, left, middle + 0.36 * size, "white")
-        name.draw(draw, left + number.width, middle + 0.36 * size, "white")
+def _entry(index: int, name: str) -> str:
+    return name if name == str(index) else f"{index} {' '.join(name.split(',')[0].split())[:24]}"

@@ -1,6 +1,6 @@
-"""From a network's logits to a mask of any size, in memory that depends on the window and not on the photo."""
+"""From a network's logits to a mask of any size, in memory that depends on the window and not on the image."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise, product
 
 import numpy as np
@@ -31,20 +31,7 @@ def _samples(length: int, window: int, mask_length: int) -> Iterator[tuple[slice
 def parts(
     image: np.ndarray, window: tuple[int, ...], mask_size: tuple[int, ...]
 ) -> Iterator[tuple[tuple[slice, slice], tuple[np.ndarray, np.ndarray, np.ndarray]]]:
-    """Each window's part of the mask, and the arguments for which `Runner.labels` gives it."""
+    """Each window's part of the mask, and the arguments for which `Runner.labels_and_scores` gives it."""
     axes = (_samples(image.shape[axis], window[axis], mask_size[axis]) for axis in (0, 1))
     for (rows, mask_rows, ys), (columns, mask_columns, xs) in product(*axes):
         yield (mask_rows, mask_columns), (image[rows, columns], ys, xs)
-
-
-def segment(
-    labels_of: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray],
-    image: np.ndarray,
-    window: tuple[int, ...],
-    mask_size: tuple[int, ...],
-) -> np.ndarray:
-    """The (H, W) classes for an (h, w, 3) image. `labels_of` is `Runner.labels`."""
-    mask = np.empty(mask_size, np.int16)
-    for place, view in parts(image, window, mask_size):
-        mask[place] = labels_of(*view)
-    return mask

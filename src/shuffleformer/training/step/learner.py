@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from shuffleformer.config.settings import TrainConfig
+from shuffleformer.engines.training import place_for_training
 from shuffleformer.errors import UserError
 from shuffleformer.hardware import send, untried_gpu_paths
 from shuffleformer.ops.compiling import CompiledIfPossible
@@ -35,19 +36,18 @@ def _moving_average(config: TrainConfig, steps: int) -> ModelEmaV3 | None:
 
 
 class Learner:
-    def __init__(self, objective: Objective, optimizers: Callable[..., list[Any]] = create_optimizers) -> None:
-        """`optimizers` gets the placed objective and the config. A group's `lr_scale` multiplies its rate."""
+    def __init__(self, objective: Objective) -> None:
         self._task, self._config, self._hardware = objective.task, objective.task.config, objective.hardware
         self.objective = objective
         self.result = objective  # what to evaluate and save: the moving average, if there is one
-        self._hardware.place(objective)
+        place_for_training(objective, self._hardware)
         self._average = _moving_average(self._config, self._config.total_steps(len(self._task)))
         if self._average:
             shared = {id(value): value for name, value in vars(objective).items() if name in objective.SHARED}
             self.result = self._average.module = copy.deepcopy(objective, shared).eval()
         self._parallel = self._spread(objective) if self._hardware.ranks.size > 1 else None
         self._loss = self._compiled(self._parallel or objective)
-        self._optimizers = optimizers(objective, self._config)
+        self._optimizers = create_optimizers(objective, self._config)
         # fp16 alone needs its loss scaled, or small gradients vanish.
         self._scaler = torch.amp.GradScaler(
             self._hardware.device.type, 2**10, enabled=self._hardware.precision == "fp16"
@@ -142,6 +142,7 @@ class Learner:
     def load_state(self, tensors: dict[str, Tensor]) -> None:
         modules = self._modules()
         modules.load_state_dict({name: tensors[name] for name in modules.state_dict()})
+        self._optimizers = create_optimizers(self.objective, self._config)  # their rates may follow a buffer
         owners = {
             p: optimizer for optimizer in self._optimizers for group in optimizer.param_groups for p in group["params"]
         }
@@ -150,7 +151,7 @@ class Learner:
                 name, _, key = full_name.removeprefix("optimizer.").rpartition(".")
                 parameter = self.objective.get_parameter(name)
                 if f"optimizer.{name}.momentum" in tensors and not isinstance(owners[parameter], Muon):
-                    continue  # version 0.1 gave bias tables to Muon; AdamW starts their moments anew
+                    continue  # stored by Muon for a parameter that AdamW has now, whose moments start anew
                 # Fused optimisers walk raw memory, so a moment must be laid out like its parameter.
                 like = (
                     torch.empty_like(parameter) if value.shape == parameter.shape else parameter.new_empty(value.shape)

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from shuffleformer.engines.training import Product
+
 # timm's "quintic" Newton-Schulz coefficients, from modded-nanogpt.
 _COEFFICIENTS = (
     (4.0848, -6.8946, 2.9270),
@@ -43,9 +45,17 @@ class Muon(torch.optim.Optimizer):
     As with torch's fused optimisers, a `found_inf` of 1 makes a step change no weight.
     """
 
-    def __init__(self, parameters: Iterable[Tensor], weight_decay: float, momentum: float, refresh: int) -> None:
-        super().__init__(parameters, {"lr": 0.0, "weight_decay": weight_decay})
-        self.momentum, self.refresh = momentum, refresh
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        weight_decay: float,
+        momentum: float,
+        refresh: int,
+        product: Product = torch.matmul,
+        lr_scale: float = 1,
+    ) -> None:
+        super().__init__(parameters, {"lr": 0.0, "lr_scale": lr_scale, "weight_decay": weight_decay})
+        self.momentum, self.refresh, self._product = momentum, refresh, product
         self.found_inf: Tensor | None = None
         # A GPU is short of launches, so it takes all matrices of one shape at once. A CPU is short of cache.
         self.batched = not self.param_groups[0]["params"][0].is_cpu
@@ -80,7 +90,7 @@ class Muon(torch.optim.Optimizer):
             factor = whitening(update.mT if tall else update)
         else:
             factor = _stack([state["whitening"] for state in states])
-        update = update @ factor.mT if tall else factor @ update
+        update = self._product(update, factor.mT) if tall else self._product(factor, update)
         scales = -0.2 * update[0].numel() ** 0.5 * lr / (update.flatten(1).norm(dim=1) + 1e-30)
         decay = 1 - lr * weight_decay
         for i, (state, parameter) in enumerate(zip(states, parameters, strict=True)):

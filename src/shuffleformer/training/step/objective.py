@@ -1,38 +1,41 @@
 """A batch's loss, as one module: this is what gets compiled and spread over ranks."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
-import numpy as np
+import torch
 from torch import Tensor, nn
 
 from shuffleformer.hardware import Hardware
-from shuffleformer.models.fpn import SemanticFPN
 from shuffleformer.tasks.base import Training
-from shuffleformer.tasks.classification.confidence import NEUTRAL, Temperature
-
-
-def output_layers(network: Any) -> nn.ModuleList:
-    classifier = network.get_classifier()
-    return nn.ModuleList(classifier if isinstance(classifier, tuple) else [classifier])
+from shuffleformer.tasks.heads import output_layers
+from shuffleformer.training.step.relative import size_of
 
 
 class Objective(nn.Module):
     """`network` is what gets saved. Anything else in here only serves its training."""
 
     SHARED = ("task", "hardware", "teacher")  # with the moving average, which copies the rest
+    USUAL_SIZE = 0.05  # the RMS of a trained matrix
 
-    head_temperature: Temperature = NEUTRAL  # from cross-validation, where the head was fitted first
-    frozen_features: tuple[np.ndarray, np.ndarray] | None = None  # of the training images, and their labels
+    sizes: Tensor
 
     def __init__(self, task: Training, network: nn.Module, hardware: Hardware) -> None:
         super().__init__()
         self.task, self.hardware = task, hardware
         self.network: Any = network
+        task.attach(network)
+        if task.config.relative_lr:  # a buffer, so that a resumed run takes the steps that it began with
+            self.register_buffer("sizes", torch.tensor([size_of(tensor) for tensor in self.backbone.parameters()]))
 
     @property
     def backbone(self) -> Any:
-        """A segmenter's; or a whole classifier, its last layer included."""
-        return self.network.backbone if isinstance(self.network, SemanticFPN) else self.network
+        """What the task's network wraps; or else the whole timm model, its last layer included."""
+        return self.network.backbone if self.task.spec.is_dense else self.network
+
+    def sized_parameters(self) -> Iterator[tuple[str, nn.Parameter]]:
+        """Those that `sizes` is of."""
+        return self.backbone.named_parameters()
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

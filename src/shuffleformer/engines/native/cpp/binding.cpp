@@ -1,35 +1,13 @@
-// The extension module. network.py is its only user, and words the errors that users can cause.
-#include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/vector.h>
-
-#include <stdexcept>
+// The extension module. network.py and training.py are its only users, and word the errors that users can cause.
+#include "binding.h"
 
 #include "network.h"
 #include "processor.h"
 
-namespace nb = nanobind;
-
 namespace shuffleformer {
 namespace {
 
-using Input = nb::ndarray<const float, nb::c_contig, nb::device::cpu>;
 using Output = std::optional<nb::ndarray<float, nb::ndim<4>, nb::c_contig, nb::device::cpu>>;
-
-void require(bool condition, const std::string& message) {
-  if (!condition) throw std::invalid_argument(message);
-}
-
-template <class Array>
-Map map_of(const Array& array) {
-  require(array.ndim() == 4, "a map has four dimensions");
-  for (size_t i = 0; i < 4; i++) require(array.shape(i) > 0 && array.shape(i) < 1 << 28, "a map is empty or too large");
-  float* values = const_cast<float*>(array.data());
-  return {int(array.shape(0)), int(array.shape(1)), int(array.shape(2)), int(array.shape(3)), values};
-}
 
 void attach(Map& expected, const Output& array, bool any_size = false) {
   if (!array) return;
@@ -40,9 +18,10 @@ void attach(Map& expected, const Output& array, bool any_size = false) {
 }
 
 void lower(Network* self, int channels, const std::vector<std::tuple<std::string, int, int>>& stages, int mixer_size,
-           bool layer_scale, const std::string& last_norm, int classes, bool segments,
+           bool layer_scale, const std::string& last_norm, int classes, int head, int pyramid_width, int head_units,
            const std::string& instruction_set, int bits, const nb::callable& fetch) {
-  Layout layout{channels, {}, mixer_size, layer_scale, last_norm, classes, segments};
+  require(head >= 0 && head <= int(Head::kPyramidDetector), "the head is unknown");
+  Layout layout{channels, {}, mixer_size, layer_scale, last_norm, classes, Head(head), pyramid_width, head_units};
   for (const auto& [name, width, depth] : stages) layout.stages.push_back({name, width, depth});
   new (self) Network(layout, kernels_named(instruction_set), bits, [&](const std::string& name, size_t count) {
     auto array = std::make_shared<Input>(nb::cast<Input>(fetch(name)));
@@ -60,7 +39,7 @@ void run(const Network& network, const Input& images, const std::vector<Output>&
   for (size_t i = 0; i < levels.size(); i++) attach(outputs.levels[i], levels[i]);
   attach(outputs.last_map, last_map);
   attach(outputs.pooled, pooled);
-  attach(outputs.logits, logits, network.layout().segments);
+  attach(outputs.logits, logits, network.layout().segments());
   nb::gil_scoped_release released;
   network.run(input, outputs, threads);
 }
@@ -85,9 +64,10 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // a daemon thread may hold a network at exit
   nb::class_<Network>(module, "Network")
       .def("__init__", lower, "channels"_a, "stages"_a, "mixer_size"_a, "layer_scale"_a, "last_norm"_a, "classes"_a,
-           "segments"_a, "instruction_set"_a, "bits"_a, "fetch"_a)
+           "head"_a, "pyramid_width"_a, "head_units"_a, "instruction_set"_a, "bits"_a, "fetch"_a)
       .def("run", run, "images"_a, "levels"_a.noconvert(), "last_map"_a.noconvert().none(),
            "pooled"_a.noconvert().none(), "logits"_a.noconvert().none(), "threads"_a);
+  training::bind(module);
   module.def("instruction_sets", instruction_sets);
   module.def("multiply_peak", peak, nb::call_guard<nb::gil_scoped_release>());
 }

@@ -48,22 +48,21 @@ Map Convolution::output_shape(const Map& input) const {
   return {input.images, (input.height - 1) / stride_ + 1, (input.width - 1) / stride_ + 1, slices_[0].outputs()};
 }
 
-// Features `first` to `first + depth` of the patches under `count` output tokens.
-void Convolution::gather(const Map& input, const Map& output, size_t token, int count, int first, int depth,
-                         float* patches) const {
-  const int line = size_ * input.channels, last = std::min(first + depth, size_ * line);
+void gather_patches(const Map& input, const Map& output, int size, int stride, size_t token, int count, int first,
+                    int depth, float* patches) {
+  const int line = size * input.channels, last = std::min(first + depth, size * line);
   const ptrdiff_t row_length = ptrdiff_t(input.width) * input.channels;
   for (int i = 1; i <= count && last < first + depth; i++) std::fill_n(patches + i * depth - kAlign, kAlign, 0.f);
   for (int run; count > 0; token += run, count -= run, patches += run * depth) {
     const size_t row = token / output.width, image = row / output.height;
-    const int column = int(token - row * output.width), top = int(row - image * output.height) * stride_ - size_ / 2;
+    const int column = int(token - row * output.width), top = int(row - image * output.height) * stride - size / 2;
     run = std::min(count, output.width - column);
     for (int y = first / line; y * line < last; y++) {
       const int from = std::max(y * line, first), length = std::min((y + 1) * line, last) - from;
       const bool inside = top + y >= 0 && top + y < input.height;
       const float* source = input.row(image * input.height + (inside ? top + y : 0));
-      ptrdiff_t start = ptrdiff_t(column * stride_ - size_ / 2) * input.channels + from - y * line;
-      for (int i = 0; i < run; i++, start += stride_ * input.channels) {
+      ptrdiff_t start = ptrdiff_t(column * stride - size / 2) * input.channels + from - y * line;
+      for (int i = 0; i < run; i++, start += stride * input.channels) {
         copy_padded(source, inside ? row_length : 0, start, length, patches + i * depth + (from - first));
       }
     }
@@ -84,7 +83,7 @@ void Convolution::run(const Map& input, const Map& output, Team team) const {
     for (const Matrix& slice : slices_) {
       for (int row = 0; row < count; row += kTogether) {
         const int some = std::min(kTogether, count - row), depth = slice.depth();
-        gather(input, output, first + row, some, feature, depth, patches);
+        gather_patches(input, output, size_, stride_, first + row, some, feature, depth, patches);
         slice.quantise(patches, depth, some, rows_from(rows, row));
       }
       const Matrix* next = &slice == &slices_.back() ? nullptr : &slice + 1;

@@ -17,6 +17,10 @@ struct FloatConvolution {
 FloatConvolution fetch_convolution(const Lowering& lowering, const std::string& name, int inputs, int outputs, int size,
                                    int stride = 1);
 
+// Features `first` to `first + depth` of the patches under `count` output tokens, padded with zeros.
+void gather_patches(const Map& input, const Map& output, int size, int stride, size_t token, int count, int first,
+                    int depth, float* patches);
+
 class Convolution {
  public:
   Convolution(const FloatConvolution& source, const Arithmetic& arithmetic, const Lowering& lowering);
@@ -26,10 +30,16 @@ class Convolution {
   void run(const Map& input, const Map& output, Team team) const;
 
  private:
-  void gather(const Map& input, const Map& output, size_t token, int count, int first, int depth, float* patches) const;
-
   int size_, stride_;
   std::vector<Matrix> slices_;
 };
+
+// Runs a Convolution or a Winograd, with its output in `buffer`.
+template <class Layer>
+Map convolve(const Layer& convolution, const Map& input, Buffer& buffer, Team team) {
+  Map output = convolution.output_shape(input).in(buffer);
+  convolution.run(input, output, team);
+  return output;
+}
 
 }  // namespace shuffleformer

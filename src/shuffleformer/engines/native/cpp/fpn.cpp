@@ -26,13 +26,6 @@ FloatConvolution fetch_unit(const Lowering& lowering, const std::string& branch,
   return {weight, inputs, kHeadWidth, 3, 1, bias, gain};
 }
 
-template <class Layer>
-Map convolve(const Layer& convolution, const Map& input, Buffer& buffer, Team team) {
-  Map output = convolution.output_shape(input).in(buffer);
-  convolution.run(input, output, team);
-  return output;
-}
-
 }  // namespace
 
 Fpn::Level Fpn::lower_level(const Lowering& lowering, int index, int width) {

@@ -25,6 +25,9 @@ constexpr int kTogether = 8;
 // An 8-bit row is rotated in runs of this many times kAlign features, and what is left in runs half as long, and so on.
 constexpr int kMostRotated = 16;
 
+// The most columns that are quantised in one call.
+constexpr int kMostColumns = 128;
+
 // Tokens as integers. A row times its step gives the features back.
 struct Rows {
   uint8_t* values;
@@ -70,6 +73,13 @@ struct Taps {
   int size;
 };
 
+// Some rows of a batch of maps, which may go on from one image into the next. Their neighbours lie around them.
+struct Band {
+  const float* values;
+  int first, rows;  // the first is counted within its image
+  int height, width, channels;
+};
+
 struct Kernels {
   const char* name;
   int panel_width;
@@ -91,6 +101,23 @@ struct Kernels {
   void (*unfold)(const float* const* first, const float* const* second, float sign, int width, float* out);
   // Transforms four rows of `products` into two tokens, times the sign, or adds that to them.
   void (*fold)(const float* products, float sign, bool add, int width, float* left, float* right);
+
+  // The rest is for training.
+
+  // Writes GELU of x, and multiplies `gradient` by its derivative unless that is null.
+  void (*activate)(const float* x, int count, float* out, float* gradient);
+  // Of 32-bit words. The strides are in bytes.
+  void (*transpose)(const void* from, size_t from_stride, int rows, int columns, void* to, size_t to_stride);
+  // Fills 16-bit panels, without biases, from a matrix with a column for each output, and adds each column's sum to
+  // `sums` unless that is null. It is null for an instruction set that cannot train.
+  void (*quantise_columns)(const float* x, size_t stride, int depth, Panels out, float* sums);
+  // A 3×3 convolution within cells of four channels. `weight` is 3 × 3 × 4 places in a cell × channels.
+  void (*convolve_cells)(const Band& x, const float* weight, const float* bias, float* out);
+  // Writes its weight's gradient, then its bias's.
+  void (*correlate_cells)(const Band& x, const float* y_gradient, float* out);
+  // Writes the gradient of a layer norm's input unless `out` is null. Adds the gain's, then the shift's, to `sums`.
+  void (*normalise_backward)(const float* x, const float* y_gradient, int count, int width, const float* gain,
+                             float* out, float* sums);
 };
 
 }  // namespace shuffleformer

@@ -20,7 +20,12 @@ void check(const Layout& layout) {
   for (const StageLayout& stage : layout.stages) {
     valid = valid && stage.width > 0 && stage.width % kAlign == 0 && stage.width <= kMaxDepth;
   }
-  if (!valid || (layout.segments && layout.classes == 0)) throw std::invalid_argument("the layout is not a network's");
+  if (layout.head != Head::kPooled) valid = valid && layout.classes > 0 && layout.stages.size() > kSkippedLevels;
+  if (layout.head == Head::kPyramidSegmenter || layout.head == Head::kPyramidDetector) {
+    const int width = layout.pyramid_width;
+    valid = valid && width > 0 && width % kAlign == 0 && width <= kMaxDepth;
+  }
+  if (!valid) throw std::invalid_argument("the layout is not a network's");
 }
 
 }  // namespace
@@ -29,6 +34,7 @@ struct Network::Workspace {
   std::vector<Buffer> levels;
   Buffer last_map, pooled, logits;
   Fpn::Workspace fpn;
+  Pyramid::Workspace pyramid;
 };
 
 Network::Network(const Layout& layout, const Kernels& kernels, int bits, const decltype(Lowering::fetch)& fetch)
@@ -52,8 +58,13 @@ Network::Network(const Layout& layout, const Kernels& kernels, int bits, const d
     widths.push_back(width);
   }
   if (!layout.last_norm.empty()) last_norm_.emplace(lowering, layout.last_norm, widths.back());
-  if (layout.segments) {
+  if (layout.head == Head::kSemanticFpn) {
     fpn_.emplace(lowering, widths, layout.classes);
+  } else if (layout.head == Head::kPyramidSegmenter) {
+    pyramid_.emplace(lowering, widths, layout.pyramid_width, layout.head_units, layout.classes);
+  } else if (layout.head == Head::kPyramidDetector) {
+    widths.erase(widths.begin(), widths.begin() + kSkippedLevels);
+    pyramid_.emplace(lowering, widths, layout.pyramid_width, layout.head_units, layout.classes + kBoxValues);
   } else if (layout.classes) {
     classifier_.emplace(fetch_convolution(lowering, "head.fc", widths.back(), layout.classes, 1), kernels.int16,
                         lowering);
@@ -66,7 +77,11 @@ Outputs Network::output_shapes(const Map& images) const {
   for (const Stage& stage : stages_) shapes.levels.push_back(level = stage.embed.output_shape(level));
   shapes.last_map = level;
   shapes.pooled = {images.images, 1, 1, level.channels};
-  shapes.logits = (fpn_ ? shapes.levels[0] : shapes.pooled).with_channels(layout_.classes);
+  shapes.logits = (layout_.segments() ? shapes.levels[0] : shapes.pooled).with_channels(layout_.classes);
+  if (layout_.head == Head::kPyramidDetector) {
+    shapes.logits = {images.images, 0, 1, layout_.classes + kBoxValues};
+    for (size_t i = kSkippedLevels; i < stages_.size(); i++) shapes.logits.height += int(shapes.levels[i].area());
+  }
   return shapes;
 }
 
@@ -95,6 +110,16 @@ void Network::classify(const Map& level, const Outputs& outputs, Workspace& work
   }
 }
 
+void Network::run_dense_head(const Outputs& outputs, Workspace& workspace, Team team) const {
+  const std::vector<Map>& levels = outputs.levels;
+  if (layout_.segments()) {
+    Map coarse = fpn_ ? fpn_->run(levels, workspace.fpn, team) : pyramid_->run_finest(levels, workspace.pyramid, team);
+    resize_bilinear(*kernels_, coarse, outputs.logits, false, team);
+  } else {
+    pyramid_->run_all({levels.begin() + kSkippedLevels, levels.end()}, outputs.logits, workspace.pyramid, team);
+  }
+}
+
 void Network::run_group(const Map& images, const Outputs& all, int first, int count, Team team) const {
   static thread_local Workspace kept;
   Workspace passing;
@@ -111,9 +136,7 @@ void Network::run_group(const Map& images, const Outputs& all, int first, int co
     outputs.levels.push_back(input = stream);
   }
   classify(input, outputs, workspace, team);
-  if (fpn_ && outputs.logits.values) {
-    resize_bilinear(*kernels_, fpn_->run(outputs.levels, workspace.fpn, team), outputs.logits, false, team);
-  }
+  if (layout_.head != Head::kPooled && outputs.logits.values) run_dense_head(outputs, workspace, team);
 }
 
 // Threads that have images of their own never wait for each other. What does not divide among them, they run together.

@@ -11,6 +11,7 @@
 #include <thread>
 
 #ifndef _WIN32
+#include <dlfcn.h>
 #include <pthread.h>
 #endif
 
@@ -125,6 +126,24 @@ class Pool {
   Signal offered_, finished_;
 };
 
+// Tasks for threads that are not the pool's.
+struct Job {
+  size_t count;
+  Team::Call call;
+  const void* task;
+  std::atomic<size_t> claimed{0};
+  std::atomic<bool> failed{false};
+  std::exception_ptr error{};
+
+  void work() {
+    try {
+      for (size_t index = claimed++; index < count; index = claimed++) call(task, index);
+    } catch (...) {
+      if (!failed.exchange(true)) error = std::current_exception();
+    }
+  }
+};
+
 // Never destroyed: its threads may outlive main. A forked child has none of them, and may find a lock held, so it
 // starts a pool of its own.
 Pool* pool = [] {
@@ -136,7 +155,22 @@ Pool* pool = [] {
 
 }  // namespace
 
+Team Team::of_openmp(int size) {
+  Team team(size);
+#ifndef _WIN32
+  // GCC's entry point, which LLVM's and Intel's runtimes have too.
+  team.parallel_ = reinterpret_cast<decltype(parallel_)>(dlsym(RTLD_DEFAULT, "GOMP_parallel"));
+#endif
+  return team;
+}
+
 void Team::run(size_t count, Call call, const void* task) const {
+  if (size_ > 1 && count > 1 && parallel_) {
+    Job job{count, call, task};
+    parallel_([](void* erased) { static_cast<Job*>(erased)->work(); }, &job, size_, 0);
+    if (job.error) std::rethrow_exception(job.error);
+    return;
+  }
   if (size_ > 1 && count > 1 && pool->try_run(size_ - 1, count, call, task)) return;
   for (size_t index = 0; index < count; index++) call(task, index);
 }

@@ -17,6 +17,10 @@ class Team {
   explicit Team(int size) : size_(size) {}
   int size() const { return size_; }
 
+  // Of the threads of the process's OpenMP runtime, if it has one. PyTorch's spin for milliseconds after each of its
+  // operations, so between those our own workers would find every core taken.
+  static Team of_openmp(int size);
+
   // Calls task(0) to task(count - 1), and returns when all have. Rethrows the first exception.
   template <class Task>
   void share(size_t count, const Task& task) const {
@@ -28,6 +32,7 @@ class Team {
  private:
   void run(size_t count, Call call, const void* task) const;
   int size_;
+  void (*parallel_)(void (*work)(void*), void* data, unsigned threads, unsigned flags) = nullptr;
 };
 
 }  // namespace shuffleformer

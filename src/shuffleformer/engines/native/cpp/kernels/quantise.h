@@ -102,14 +102,18 @@ INLINE Extent measure_row(float* x, int depth, [[maybe_unused]] const float* bal
 }
 
 template <class Integers>
+INLINE float step_of_shorts(float peak, float squares) {
+  const float by_length = sqrtf(squares) * (1 / kLength), by_peak = peak * (1.f / (Integers::kPairs ? 16383 : 32767));
+  return (by_peak > by_length ? by_peak : by_length) + (kLeastStep + 0 * by_length);
+}
+
+template <class Integers>
 INLINE float step_of(const Extent& extent) {
   if constexpr (Integers::kBytes == 1) return largest(extent.peak) * (1.f / 127) + kLeastStep;
   // The digits' sums are kept apart, so no length can overflow them.
   if constexpr (Integers::kDigits)
     return largest(extent.peak) * (1.f / (127 * 257)) + (kLeastStep + 0 * total(extent.squares));
-  float by_length = sqrtf(total(extent.squares)) * (1 / kLength);
-  float by_peak = largest(extent.peak) * (1.f / (Integers::kPairs ? 16383 : 32767));
-  return (by_peak > by_length ? by_peak : by_length) + (kLeastStep + 0 * by_length);
+  return step_of_shorts<Integers>(largest(extent.peak), total(extent.squares));
 }
 
 // A step is a long chain of shuffles, sums and roots, so those of all the rows go side by side.

@@ -1,10 +1,13 @@
 // Compiled once for each instruction set, with its flags. The build defines NAME and SIMD_HEADER.
 #include SIMD_HEADER
 
+#include "cells.h"
+#include "columns.h"
 #include "ending.h"
 #include "mix.h"
 #include "pointwise.h"
 #include "quantise.h"
+#include "training.h"
 #include "winograd.h"
 
 #ifdef FOR_AMX
@@ -39,6 +42,16 @@ const Kernels NAME = {
     blend,
     unfold,
     fold,
+    activate,
+    transpose,
+#ifdef FOR_AMX  // where PyTorch's bf16 has the tiles too
+    nullptr,
+#else
+    quantise_columns<Int16>,
+#endif
+    convolve_cells,
+    correlate_cells,
+    normalise_backward,
 };
 
 }  // namespace shuffleformer

@@ -42,6 +42,7 @@ INLINE float largest(Floats x) {
 INLINE void prefetch(uintptr_t address) { _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T1); }
 INLINE void prefetch_near(uintptr_t address) { _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T0); }
 INLINE Words load_words(const uint8_t* at) { return _mm256_loadu_si256(reinterpret_cast<const Words*>(at)); }
+INLINE void store_words(uint8_t* at, Words x) { _mm256_storeu_si256(reinterpret_cast<Words*>(at), x); }
 INLINE Words splat_word(const uint8_t* at) { return _mm256_set1_epi32(read_word(at)); }
 
 INLINE __m128i round_to_shorts(Floats x) {
@@ -59,6 +60,17 @@ template <int Half>
 INLINE Words load_cells(const uint8_t* at) {
   const Floats words = _mm256_loadu_ps(reinterpret_cast<const float*>(at));
   return _mm256_castps_si256(Half ? _mm256_movehdup_ps(words) : _mm256_moveldup_ps(words));
+}
+
+template <int Place>
+INLINE Floats load_place(const float* at) {
+  return _mm256_permute_ps(load(at), Place * 0x55);
+}
+
+// Adding 1.5 × 2²³ rounds a float into its own lowest bits.
+INLINE Words round_to_words(Floats low, Floats high, Floats inverse) {
+  auto rounded = [&](Floats x) { return _mm256_castps_si256(fma(x, inverse, splat(3 << 22))); };
+  return _mm256_blend_epi16(rounded(low), _mm256_slli_si256(rounded(high), 2), 0b10101010);
 }
 
 struct WordSums : Unpaired {
@@ -131,11 +143,9 @@ struct Int16 : WordSums {
   }
 
   // Rounds two vectors into one, in an order of its own, and adds its a0 a1 to every other lane of `products`.
-  // Adding 1.5 × 2²³ rounds a float into its own lowest bits.
   static INLINE void round_pairs(const float* x, Floats inverse, uint8_t* out, Sums& products) {
-    auto rounded = [&](int i) { return _mm256_castps_si256(fma(load(x + i * kLanes), inverse, splat(3 << 22))); };
-    const Words shorts = _mm256_blend_epi16(rounded(0), _mm256_slli_si256(rounded(1), 2), 0b10101010);
-    _mm256_storeu_si256(reinterpret_cast<Words*>(out), shorts);
+    const Words shorts = round_to_words(load(x), load(x + kLanes), inverse);
+    store_words(out, shorts);
     products = _mm256_add_epi32(products, _mm256_madd_epi16(shorts, _mm256_srli_epi64(shorts, 32)));
   }
 

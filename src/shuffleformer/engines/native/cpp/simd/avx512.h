@@ -54,6 +54,7 @@ INLINE Floats clamp(Floats x, Floats limit) { return _mm512_range_ps(x, limit, 0
 INLINE void prefetch(uintptr_t address) { _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T1); }
 INLINE void prefetch_near(uintptr_t address) { _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T0); }
 INLINE Words load_words(const uint8_t* at) { return _mm512_loadu_si512(at); }
+INLINE void store_words(uint8_t* at, Words x) { _mm512_storeu_si512(at, x); }
 INLINE Words splat_word(const uint8_t* at) { return _mm512_set1_epi32(read_word(at)); }
 
 INLINE void store_cells(uint8_t* at, Floats x) {
@@ -66,6 +67,18 @@ template <int Half>
 INLINE Words load_cells(const uint8_t* at) {
   const Floats words = _mm512_loadu_ps(at);
   return _mm512_castps_si512(Half ? _mm512_movehdup_ps(words) : _mm512_moveldup_ps(words));
+}
+
+template <int Place>
+INLINE Floats load_place(const float* at) {
+  const Floats x = load(at);
+  return _mm512_shuffle_ps(x, x, Place * 0x55);
+}
+
+// Adding 1.5 × 2²³ rounds a float into its own lowest bits.
+INLINE Words round_to_words(Floats low, Floats high, Floats inverse) {
+  auto rounded = [&](Floats x) { return _mm512_castps_si512(fma(x, inverse, splat(3 << 22))); };
+  return _mm512_mask_blend_epi16(0xaaaaaaaa, rounded(low), _mm512_slli_epi32(rounded(high), 16));
 }
 
 struct WordSums : Unpaired {

@@ -7,6 +7,8 @@
 //   Shorts           plain products of 16-bit integers, for the mixer
 //   store_cells      rounds every four floats to two words of them, and writes those twice
 //   load_cells<H>    word H of every such two, in all four places
+//   load_place<P>    float P of every four, in all four places
+//   round_to_words   two vectors times a third, as the low and the high 16 bits of each word
 //   Int16, Int8      how to round floats to such integers, and how to multiply and sum them
 //
 // All of it has internal linkage, and kernels use no template of the standard library. Otherwise the linker could

@@ -35,6 +35,7 @@ INLINE void prefetch([[maybe_unused]] uintptr_t address) {
 
 INLINE void prefetch_near(uintptr_t) {}
 INLINE Words load_words(const uint8_t* at) { return vreinterpretq_s32_u8(vld1q_u8(at)); }
+INLINE void store_words(uint8_t* at, Words x) { vst1q_u8(at, vreinterpretq_u8_s32(x)); }
 INLINE Words splat_word(const uint8_t* at) { return vdupq_n_s32(read_word(at)); }
 INLINE int16x4_t round_to_shorts(Floats x) { return vqmovn_s32(vcvtnq_s32_f32(x)); }
 
@@ -46,6 +47,16 @@ INLINE void store_cells(uint8_t* at, Floats x) {
 template <int Half>
 INLINE Words load_cells(const uint8_t* at) {
   return splat_word(at + 4 * Half);
+}
+
+template <int Place>
+INLINE Floats load_place(const float* at) {
+  return splat(at[Place]);
+}
+
+INLINE Words round_to_words(Floats low, Floats high, Floats inverse) {
+  auto rounded = [&](Floats x) { return vreinterpretq_s16_s32(vcvtnq_s32_f32(mul(x, inverse))); };
+  return vreinterpretq_s32_s16(vtrn1q_s16(rounded(low), rounded(high)));
 }
 
 struct Int16 : Unpaired {

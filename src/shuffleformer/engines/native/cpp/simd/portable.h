@@ -3,6 +3,10 @@
 
 #include "common.h"
 
+// These sums do not stay in registers anyway, and unrolled they take longest of all to compile.
+#undef UNROLL
+#define UNROLL
+
 namespace shuffleformer {
 namespace {
 
@@ -52,6 +56,8 @@ INLINE Words load_words(const uint8_t* at) {
   return words;
 }
 
+INLINE void store_words(uint8_t* at, Words x) { memcpy(at, &x, sizeof x); }
+
 INLINE Words splat_word(const uint8_t* at) {
   Words words;
   for (int i = 0; i < kLanes; i++) memcpy(words.bytes + 4 * i, at, 4);
@@ -100,6 +106,19 @@ INLINE void store_cells(uint8_t* at, Floats x) { Int16::round(x, at), Int16::rou
 template <int Half>
 INLINE Words load_cells(const uint8_t* at) {
   return splat_word(at + 4 * Half);
+}
+
+template <int Place>
+INLINE Floats load_place(const float* at) {
+  return splat(at[Place]);
+}
+
+INLINE Words round_to_words(Floats low, Floats high, Floats inverse) {
+  uint8_t shorts[2][2 * kLanes];
+  Int16::round(mul(low, inverse), shorts[0]), Int16::round(mul(high, inverse), shorts[1]);
+  Words words;
+  for (int i = 0; i < 2 * kLanes; i++) memcpy(words.bytes + 2 * i, shorts[i % 2] + i / 2 * 2, 2);
+  return words;
 }
 
 }  // namespace

@@ -1,0 +1,1 @@
+"""Which images validate, and which of them a model has trained on."""

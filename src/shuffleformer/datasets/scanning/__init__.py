@@ -1,0 +1,1 @@
+"""What the names of files and folders say, and which files belong together."""

@@ -1,0 +1,1 @@
+"""Text files of labels and of class names."""

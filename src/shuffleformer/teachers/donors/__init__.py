@@ -1,0 +1,1 @@
+"""The models that a ShuffleFormer can inherit its weights from, and go on learning from."""
