@@ -1,6 +1,7 @@
 """Logistic regression on frozen features, with its L2 penalty chosen by cross-validation."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +12,11 @@ FOLDS = 5
 IMAGES_FOR_ALL_FOLDS = 2_500
 # Against the summed loss, for features of unit mean variance, from the strongest down.
 PENALTIES = tuple(10 ** (exponent / 2) for exponent in range(7, -2, -1))
+# This one suits most data, and a choice on few groups is mostly noise. So another must win by these standard errors.
+USUAL_PENALTY, LEAST_DEVIATIONS = 10, 1.5
 ITERATIONS = 40
-# A strong penalty often ranks the classes best, but is underconfident. So each is judged after temperature scaling.
-GAINS = tuple(2 ** (exponent / 4) for exponent in range(13))
+# A strong penalty is underconfident, and a weak one overconfident. So each is judged after temperature scaling.
+GAINS = tuple(2 ** (exponent / 4) for exponent in range(-12, 13))
 
 Folds = list[tuple[np.ndarray, np.ndarray]]  # the images that each fits to, and those that it leaves out
 
@@ -24,6 +27,13 @@ class Probe:
     held_out: np.ndarray  # the images that some fold left out: all of them, if they are few or all folds are asked for
     held_out_logits: np.ndarray  # each from a fit that had seen neither it nor its group
     held_out_loss: float
+
+
+class _Trial(NamedTuple):
+    losses: np.ndarray  # of each image that the searched folds leave out
+    penalty: float
+    gain: float
+    changes: list[np.ndarray]  # of each searched fold
 
 
 class _Problem:
@@ -45,8 +55,8 @@ class _Problem:
         wanted = targets[:, None] == np.arange(len(prior)) if self.exclusive else targets
         self.wanted, self.weights = wanted.astype(np.float32), weights.astype(np.float32)[:, None]
 
-    def loss(self, logits: np.ndarray, images: np.ndarray, smoothing: float = 0) -> tuple[float, np.ndarray]:
-        """The weighted sum over these images, and its gradient."""
+    def losses(self, logits: np.ndarray, images: np.ndarray, smoothing: float = 0) -> tuple[np.ndarray, np.ndarray]:
+        """The weighted loss of each of these images, and its gradient."""
         wanted = self.wanted[images]
         wanted = wanted + smoothing * (1 / (logits.shape[1] if self.exclusive else 2) - wanted)
         if self.exclusive:
@@ -57,7 +67,7 @@ class _Problem:
             totals = np.logaddexp(0, logits)
             losses = totals - wanted * logits
         weights = self.weights[images]
-        return float((weights * losses).sum(dtype=np.float64)), weights * (np.exp(logits - totals) - wanted)
+        return (weights * losses).sum(1, dtype=np.float64), weights * (np.exp(logits - totals) - wanted)
 
     def unseen_logits(self, folds: Folds, changes: list[np.ndarray], gain: float) -> tuple[np.ndarray, np.ndarray]:
         """Of the images that each solved fold left out, and those images."""
@@ -65,10 +75,10 @@ class _Problem:
         added = np.concatenate([self.inputs[images] @ new for (_, images), new in zip(folds, changes, strict=False)])
         return self.offsets[unseen] + gain * added, unseen
 
-    def unseen_loss(self, folds: Folds, changes: list[np.ndarray], gain: float) -> float:
+    def unseen_losses(self, folds: Folds, changes: list[np.ndarray], gain: float) -> np.ndarray:
         """Smoothed by about one mistake, or a few right answers would justify any gain."""
         logits, images = self.unseen_logits(folds, changes, gain)
-        return self.loss(logits, images, 1 / (len(images) + 2))[0] / len(images)
+        return self.losses(logits, images, 1 / (len(images) + 2))[0]
 
     def solve(self, images: np.ndarray, penalty: float, start: np.ndarray) -> np.ndarray:
         """The change to the prior. The bias is penalised only enough to stay finite for an absent class."""
@@ -78,9 +88,9 @@ class _Problem:
 
         def objective(scaled: np.ndarray) -> tuple[float, np.ndarray]:
             change = scaled * step
-            loss, slope = self.loss(offsets + inputs @ change.astype(np.float32), images)
+            losses, slope = self.losses(offsets + inputs @ change.astype(np.float32), images)
             gradient = inputs.T @ slope + penalties * change
-            return loss + (penalties * change**2).sum() / 2, gradient * step
+            return losses.sum() + (penalties * change**2).sum() / 2, gradient * step
 
         return (minimise(objective, start / step, ITERATIONS) * step).astype(np.float32)
 
@@ -114,35 +124,46 @@ def fit_probe(
     """
     features = features.astype(np.float32)
     weights = np.ones(len(targets)) if weights is None else weights
-    fold_of = _folds(targets, np.arange(len(targets)) if groups is None else groups, seed)
+    groups = np.arange(len(targets)) if groups is None else groups
+    fold_of = _folds(targets, groups, seed)
     folds = [(np.flatnonzero(fold_of != i), np.flatnonzero(fold_of == i)) for i in np.unique(fold_of)]
     zeros = np.zeros((classes, features.shape[1] + 1), np.float32)
     priors = [zeros if prior is None else prior]
     # A few rows out of a larger head were never weighed against the new classes, and can mislead.
     if prior is not None and prior.any() and not prior.any(1).all():
         priors.append(zeros)
-    fits = (_fit(_Problem(features, targets, rows, weights), rows, folds, all_folds) for rows in priors)
+    fits = (_fit(_Problem(features, targets, rows, weights), rows, folds, groups, all_folds) for rows in priors)
     return min(fits, key=lambda fitted: fitted.held_out_loss)
 
 
-def _fit(problem: _Problem, prior: np.ndarray, folds: Folds, all_folds: bool) -> Probe:
-    count, width = problem.inputs.shape
-    searched = folds if count <= IMAGES_FOR_ALL_FOLDS else folds[:1]
-    changes = [zero := np.zeros((width, len(prior)), np.float32)] * len(searched)
-    trials: list[tuple[float, float, float, list[np.ndarray]]] = []
+def _search(problem: _Problem, folds: Folds, groups: np.ndarray, start: np.ndarray) -> _Trial:
+    changes, trials = [start] * len(folds), list[_Trial]()
     for penalty in PENALTIES:
-        changes = [problem.solve(seen, penalty, start) for (seen, _), start in zip(searched, changes, strict=True)]
-        loss, gain = min((problem.unseen_loss(searched, changes, gain), gain) for gain in GAINS)
-        trials.append((loss, penalty, gain, changes))
-        if len(trials) > 1 and trials[-1][0] > 1.01 * trials[-2][0]:
+        changes = [problem.solve(seen, penalty, last) for (seen, _), last in zip(folds, changes, strict=True)]
+        scaled = (_Trial(problem.unseen_losses(folds, changes, gain), penalty, gain, changes) for gain in GAINS)
+        trials.append(min(scaled, key=lambda trial: trial.losses.sum()))
+        if penalty <= USUAL_PENALTY and trials[-1].losses.sum() > 1.01 * min(trial.losses.sum() for trial in trials):
             break
-    loss, penalty, gain, best = min(trials, key=lambda trial: trial[0])
+    usual = min(trials, key=lambda trial: abs(trial.penalty - USUAL_PENALTY))
+    group_of = np.unique(groups[np.concatenate([unseen for _, unseen in folds])], return_inverse=True)[1]
+
+    def excess_at_worst(trial: _Trial) -> float:
+        excess = np.bincount(group_of, trial.losses - usual.losses)
+        return excess.sum() + LEAST_DEVIATIONS * excess.std() * len(excess) ** 0.5
+
+    return min(trials, key=excess_at_worst)
+
+
+def _fit(problem: _Problem, prior: np.ndarray, folds: Folds, groups: np.ndarray, all_folds: bool) -> Probe:
+    count, width = problem.inputs.shape
+    searched, zero = folds if count <= IMAGES_FOR_ALL_FOLDS else folds[:1], np.zeros((width, len(prior)), np.float32)
+    losses, penalty, gain, best = _search(problem, searched, groups, zero)
     if all_folds:
         # From zero, since the first fold's solution has seen the images that the others leave out.
         best += [problem.solve(seen, penalty, zero) for seen, _ in folds[len(searched) :]]
     logits, held_out = problem.unseen_logits(folds, best, gain)
 
-    change = gain * problem.solve(np.arange(count), penalty, changes[0])
+    change = gain * problem.solve(np.arange(count), penalty, best[0])
     weight, order = (problem.basis @ change[:-1]).T, held_out.argsort()
     rows = prior + np.column_stack([weight, change[-1] - weight @ problem.mean])
-    return Probe(rows, held_out[order], logits[order], loss)
+    return Probe(rows, held_out[order], logits[order], float(losses.mean()))
