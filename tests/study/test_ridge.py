@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 
 from shuffleformer.study import ridge
-from shuffleformer.study.look_alikes import TIGHT, look_alikes
+from shuffleformer.study.look_alikes import LOOSE, TIGHT, look_alikes
 
 
 def test_each_group_is_judged_as_by_a_fit_without_it(monkeypatch):
@@ -34,4 +34,17 @@ def test_shots_of_one_thing_are_one_cluster_and_no_class_is(seed, shots):
     features = random.normal(size=(24, 64))[things] + 0.2 * random.normal(size=(len(things), 64)) + 5 * strata[:, None]
     clusters = look_alikes(features, strata, TIGHT)
     assert np.array_equal(clusters[:, None] == clusters, things[:, None] == things)
-    assert len(set(look_alikes(features, strata, -1))) >= 8
+    coarsest = look_alikes(features, strata, -1)
+    assert all(len(set(coarsest[strata == stratum])) >= 4 for stratum in (0, 1))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_look_that_both_classes_share_is_no_leak(seed):
+    """Eight batches of good and bad parts. Four features show the fault, by 4 deviations in all: 98% can be told."""
+    random = np.random.default_rng(seed)
+    batches, labels = np.arange(8).repeat(30), np.arange(240) % 2
+    signal = np.column_stack([3 * random.normal(size=(8, 60))[batches], np.tile(2 * labels[:, None], 4)])
+    features = signal + random.normal(size=(240, 64))
+    clusters = look_alikes(features, labels, LOOSE)
+    assert np.array_equal(clusters[:, None] == clusters, batches[:, None] == batches)
+    assert ridge.CrossValidation(features, np.eye(2)[labels], labels, clusters).accuracy > 0.85

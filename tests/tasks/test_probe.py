@@ -113,3 +113,14 @@ def test_one_image_a_class_and_constant_features_stay_finite():
     for x in (torch.eye(2), torch.ones(2, 2)):
         fitted = fit_probe(x, torch.arange(2), 3)
         assert torch.cat([fitted.weight.flatten(), fitted.bias]).isfinite().all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_weak_signal_beside_strong_nuisances_is_not_given_up_for_a_strong_penalty(seed):
+    """Sixty things, four shots of each. The best possible answer is right for 84%."""
+    random = np.random.default_rng(seed)
+    labels, spread = np.arange(2060) % 2, np.r_[np.full(8, 6), np.ones(92)]
+    things = random.normal(size=(2060, 100)) * spread + np.r_[np.zeros(8), np.full(92, 0.21)] * labels[:, None]
+    shots = np.arange(60).repeat(4)
+    rows = probe.fit_probe(things[shots], labels[shots], 2, groups=shots).rows
+    assert ((things[60:] @ rows[:, :-1].T + rows[:, -1]).argmax(1) == labels[60:]).mean() > 0.62
