@@ -1,3 +1,5 @@
+from itertools import accumulate
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -48,3 +50,12 @@ def test_a_look_that_both_classes_share_is_no_leak(seed):
     clusters = look_alikes(features, labels, LOOSE)
     assert np.array_equal(clusters[:, None] == clusters, batches[:, None] == batches)
     assert ridge.CrossValidation(features, np.eye(2)[labels], labels, clusters).accuracy > 0.85
+
+
+@pytest.mark.parametrize(("cosine", "is_followed"), [(0.97, True), (0.7, False)])
+def test_a_clip_is_followed_to_its_end_and_a_chain_of_loose_likenesses_is_not(cosine, is_followed):
+    """Eight chains of 100 images, in which each has that cosine with the next."""
+    steps = np.random.default_rng(0).normal(size=(100, 8, 512))
+    chains = np.array(list(accumulate(steps, lambda last, step: cosine * last + (1 - cosine**2) ** 0.5 * step)))
+    sizes = np.unique(look_alikes(chains.reshape(800, 512), np.zeros(800, int), LOOSE), return_counts=True)[1]
+    assert sizes.tolist() == [100] * 8 if is_followed else 10 < sizes.max() <= 30

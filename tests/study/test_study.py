@@ -3,6 +3,8 @@
 import csv
 import json
 import os
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from PIL import Image, ImageEnhance
 
 import shuffleformer
 from shuffleformer.datasets.dataset import Split
+from shuffleformer.datasets.holdout.groups import Groups
 from shuffleformer.datasets.images import ImageFiles
 from shuffleformer.datasets.targets import ClassIds
 from shuffleformer.engines.base import Features, Runner
@@ -23,7 +26,7 @@ from shuffleformer.store.reference import ModelRef
 from shuffleformer.store.spec import ModelSpec
 from shuffleformer.study import study as module
 from shuffleformer.study import trials
-from shuffleformer.study.features import FrozenFeatures
+from shuffleformer.study.features import Embedded, FrozenFeatures
 from shuffleformer.study.study import Study
 from shuffleformer.tasks.framing import Framing
 
@@ -146,3 +149,16 @@ def test_shots_of_one_thing_with_labels_by_chance_score_by_chance(frozen, tmp_pa
     flattered = shuffleformer.train(tmp_path / "data", tmp_path / "split", **frozen, val=tmp_path / "val")
     assert "in the same group as training images" in flattered["caveats"][-1]
     assert json.loads((tmp_path / "run/metrics.jsonl").read_text())["groups"] <= len(held) / 3
+
+
+@pytest.mark.parametrize(("hard_things", "is_grouped"), [(0, False), (3, True)])
+def test_a_leak_of_a_few_points_is_closed_too(hard_things, is_grouped):
+    """Four shots each of 50 things. The class shows in all but the hard ones, which a fit can only learn by heart."""
+    random, things = np.random.default_rng(0), np.arange(50).repeat(4)
+    labels, looks = things % 2, random.normal(size=(50, 128))[things] + 0.2 * random.normal(size=(200, 128))
+    pooled = np.column_stack([looks, 4 * np.where(things < hard_things, 1 - labels, labels)])
+    features = SimpleNamespace(of=lambda images, rows, framing: Embedded(np.array(rows), pooled[rows], looks[rows]))
+    split = Split(ImageFiles(Path(), map(str, range(200))), ClassIds(labels, ["a", "b"]))
+    study = Study.of(split.images, features, Framing((32, 32)))
+    groups, _ = study.find_groups(split, labels, Groups(np.arange(200)), None)
+    assert groups.ids.tolist() == (4 * things if is_grouped else np.arange(200)).tolist()

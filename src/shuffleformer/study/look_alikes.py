@@ -10,6 +10,8 @@ from shuffleformer.study.neighbours import nearest
 TIGHT, LOOSE = 0.7, 0.6
 NEIGHBOURS = 8
 LARGEST_SHARE, LARGEST_ALLOWED = 1 / 4, 6  # of each class, so that each keeps some clusters; and in any case
+# A clip's frames are this close. A long chain of weaker links is a kind of image, which training must not lose.
+FRAMES, LONGEST_WEAK_CHAIN = 0.85, 30
 
 
 def look_alikes(features: np.ndarray, strata: np.ndarray, least_cosine: float) -> np.ndarray:
@@ -30,10 +32,12 @@ def _link(vectors: np.ndarray, least_cosine: float, strata: np.ndarray, largest:
     neighbours, clusters = nearest(vectors, NEIGHBOURS), np.arange(len(vectors))
     members, counts = {i: [i] for i in range(len(vectors))}, [Counter([stratum]) for stratum in strata.tolist()]
     ones, ranks = np.nonzero(neighbours.cosines >= least_cosine)
-    for pair in np.argsort(-neighbours.cosines[ones, ranks], kind="stable"):
+    cosines, shorter = neighbours.cosines[ones, ranks], np.minimum(largest, LONGEST_WEAK_CHAIN)
+    for pair in np.argsort(-cosines, kind="stable"):
         ends = clusters[[ones[pair], neighbours.positions[ones[pair], ranks[pair]]]].tolist()
         small, large = sorted(ends, key=lambda cluster: len(members[cluster]))
-        if small != large and all(count + counts[large][i] <= largest[i] for i, count in counts[small].items()):
+        most = largest if cosines[pair] >= FRAMES else shorter
+        if small != large and all(count + counts[large][i] <= most[i] for i, count in counts[small].items()):
             clusters[members[small]] = large
             members[large] += members.pop(small)
             counts[large].update(counts[small])

@@ -22,7 +22,8 @@ SAMPLE, SAMPLED_CLASSES = 500, 50
 LEAST_IMAGES = 20  # fewer say nothing
 MAX_CLUSTERED = 20_000
 # Look-alikes are groups where this share of the images has one, and keeping them apart costs so much accuracy.
-LEAST_ALIKE, LEAST_GAP = 0.25, 0.1
+# The gap understates a leak, since other shots of one thing look different. A needless grouping costs a few points.
+LEAST_ALIKE, LEAST_GAP = 0.25, 0.03
 MAX_ASPECT, SQUARE_ASPECT = 8, 1.2
 
 
@@ -64,20 +65,21 @@ class Study:
                 return groups.with_look_alikes(np.arange(len(strata)), look_alikes(looks, strata, LOOSE)), []
             return groups, []
         seen, notes = self.features.of(split.images, rows.tolist(), self._first), []
-        if len(seen.positions) < LEAST_IMAGES or not _are_many(tight := _clusters(seen, strata, TIGHT)):
+        if len(seen.positions) < LEAST_IMAGES or not _are_many(_clusters(seen, strata, TIGHT)):
             return groups, []
         if trials := self._trials(split, strata, groups.ids, seen.positions):
             mixed = trials.score(self._first).accuracy
-            apart = replace(trials, groups=joined(trials.groups, tight)).score(self._first).accuracy
+            together = joined(trials.groups, _clusters(seen, strata, LOOSE))
+            apart = replace(trials, groups=together).score(self._first).accuracy
             if mixed - apart <= LEAST_GAP:
                 return groups, []
             notes = [f"Leak    cross-validation gives {mixed:.0%}, but {apart:.0%} if similar images stay together"]
         images = split.images
-        if val:  # a given split stays as it is, but its score gets a caveat
+        if val:  # a given split stays as it is, but its score gets a caveat, for which only a close likeness is enough
             images, strata = images + val.images, _strata_of_both(split, val)
         compared = evenly(strata, MAX_CLUSTERED, np.random.default_rng(0))
         seen = self.features.of(images, compared.tolist(), self._first)
-        groups = groups.with_look_alikes(seen.positions, _clusters(seen, strata, LOOSE))
+        groups = groups.with_look_alikes(seen.positions, _clusters(seen, strata, TIGHT if val else LOOSE))
         return replace(groups, is_partial=len(strata) > MAX_CLUSTERED), notes
 
     def choose_framing(
