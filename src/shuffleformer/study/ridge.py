@@ -5,6 +5,8 @@ That has a closed form, so it takes milliseconds, and no draw of folds adds nois
 
 import numpy as np
 
+from shuffleformer.tasks.intervals import sum_and_error
+
 PENALTIES = (0.1, 0.3, 1, 3)  # for features of unit mean length
 # To be clearly better, an error must be lower by this share, and by this many standard errors.
 LEAST_GAIN, LEAST_DEVIATIONS = 0.02, 1.3
@@ -47,6 +49,6 @@ class CrossValidation:
 
     def is_clearly_better(self, other: "CrossValidation") -> bool:
         """Both are of the same images."""
-        gains = np.bincount(self._groups, other.errors - self.errors)
-        noise = gains.std() * len(gains) ** 0.5 * (DEVIATIONS_OVER_BLIND if other.is_blind else LEAST_DEVIATIONS)
-        return bool(gains.sum() > max(LEAST_GAIN * other.errors.sum(), noise))
+        gain, error = sum_and_error(other.errors - self.errors, self._groups)
+        noise = error * (DEVIATIONS_OVER_BLIND if other.is_blind else LEAST_DEVIATIONS)
+        return bool(gain > max(LEAST_GAIN * other.errors.sum(), noise))

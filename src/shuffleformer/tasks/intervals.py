@@ -1,4 +1,4 @@
-"""95% confidence intervals, in percent: how far a score could move on other images of the same kind."""
+"""How far a score could move on other images of the same kind. Intervals are at 95% confidence, in percent."""
 
 from collections.abc import Callable
 from math import sqrt
@@ -8,6 +8,12 @@ import numpy as np
 Z = 1.959964
 RESAMPLES = 1000
 MIN_PARTS = 5
+
+
+def sum_and_error(values: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
+    """The sum over the images, and its standard error if whole groups are drawn."""
+    sums = np.bincount(np.unique(groups, return_inverse=True)[1], values)
+    return float(sums.sum()), float(sums.std() * len(sums) ** 0.5)
 
 
 def share_interval(hits: float, count: int) -> list[float]:

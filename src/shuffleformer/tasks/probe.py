@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shuffleformer.tasks.intervals import sum_and_error
 from shuffleformer.tasks.lbfgs import minimise
 
 FOLDS = 5
@@ -145,11 +146,11 @@ def _search(problem: _Problem, folds: Folds, groups: np.ndarray, start: np.ndarr
         if penalty <= USUAL_PENALTY and trials[-1].losses.sum() > 1.01 * min(trial.losses.sum() for trial in trials):
             break
     usual = min(trials, key=lambda trial: abs(trial.penalty - USUAL_PENALTY))
-    group_of = np.unique(groups[np.concatenate([unseen for _, unseen in folds])], return_inverse=True)[1]
+    unseen_groups = groups[np.concatenate([unseen for _, unseen in folds])]
 
     def excess_at_worst(trial: _Trial) -> float:
-        excess = np.bincount(group_of, trial.losses - usual.losses)
-        return excess.sum() + LEAST_DEVIATIONS * excess.std() * len(excess) ** 0.5
+        excess, error = sum_and_error(trial.losses - usual.losses, unseen_groups)
+        return excess + LEAST_DEVIATIONS * error
 
     return min(trials, key=excess_at_worst)
 
